@@ -1,0 +1,1 @@
+"""Neural architecture search: Shapley-NAS and Divs-PNAS."""

@@ -1,0 +1,1 @@
+"""Architectures, the Shapley estimator, distance and selection. No torch is imported here."""

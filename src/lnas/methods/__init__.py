@@ -1,0 +1,1 @@
+"""Search methods and studies. Each is handed its space and data."""

@@ -1,0 +1,1 @@
+"""Plain PyTorch modules: the operation table, cells, networks and the surrogate."""

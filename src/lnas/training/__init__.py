@@ -1,0 +1,1 @@
+"""Lightning modules, evaluators and checkpoints."""
