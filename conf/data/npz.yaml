@@ -1,0 +1,7 @@
+_target_: lnas.data.npz.Npz
+path: null
+batch_size: 64
+image_size: null
+seed: 0
+flip: false  # Mirroring would change the label of a digit or a letter.
+shift: 0.125
