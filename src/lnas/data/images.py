@@ -54,7 +54,9 @@ class ImageSplit(Split):
         return len(self.rows)
 
     def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
-        images = self.pixels.read(self.rows[indices], device, rng).float().div_(255)
+        images = self.pixels.read(self.rows[indices], device, rng)
+        if images.dtype == torch.uint8:
+            images = images.float().div_(255)
         return images if rng is None else self.augmentation(images, rng), send(self.labels[indices], device)
 
     def augmented(self, cutout: float = 0.0, jitter: float = 0.0) -> "ImageSplit":
@@ -124,10 +126,8 @@ class ImageData(Data):
         return self._configured(train.subset(stays)), None if valid is None else self._configured(valid)
 
     def fingerprint(self) -> str:
-        classes, *splits = self._parts
-        content = [None if split is None else digest(split.keys, split.labels) for split in splits]
-        shape = self._parts.train.pixels.shape
-        return digest(classes, shape, content, self.batch_size, self.seed, self.flip, float(self.shift))
+        content = [None if split is None else digest(split.keys, split.labels) for split in self._parts[1:]]
+        return digest(self.task, content, self.batch_size, self.seed, self.flip, float(self.shift))
 
     def _configured(self, split: ImageSplit) -> ImageSplit:
         return replace(split, augmentation=Augmentation(self.flip, self.shift, fill=self.task.mean))

@@ -24,7 +24,7 @@ class Pixels(Protocol):
     streaming: bool
 
     def read(self, rows: np.ndarray, device: torch.device, rng: np.random.Generator | None) -> Tensor:
-        """A uint8 batch. `rng` serves augmentation that has to precede resizing."""
+        """A batch, uint8 or else ready for the network. `rng` serves augmentation that has to precede resizing."""
 
 
 class Memory:

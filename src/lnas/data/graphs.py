@@ -1,0 +1,173 @@
+"""Node classification on PPI and Cora, read by PyTorch Geometric. An item is a whole graph."""
+
+import contextlib
+import importlib
+import io
+import tempfile
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lnas.core.errors import InputError
+from lnas.core.settings import Count, Natural, checked
+from lnas.core.task import Task
+from lnas.data.base import Batch, Data, Location, Split, digest, existing
+from lnas.data.downloads import cache, download
+from lnas.data.stratify import listing, stratify
+
+
+class Graph(NamedTuple):
+    x: Tensor
+    edge_index: Tensor
+    rows: Tensor
+    """The nodes that this split scores."""
+    labels: Tensor
+    """Of `rows` alone, so that no split holds another's labels."""
+
+
+class GraphSplit(Split):
+    """A batch is `((x, edge_index, rows), labels)` of its graphs' disjoint union. Graphs are not augmented."""
+
+    smallest_batch = 1
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self.graphs = graphs
+        self._copies: dict[torch.device, list[Graph]] = {}
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
+        if device not in self._copies:
+            self._copies[device] = [Graph(*(part.to(device) for part in graph)) for graph in self.graphs]
+        members, offset = [], 0
+        for index in indices:
+            graph = self._copies[device][index]
+            members.append(graph._replace(edge_index=graph.edge_index + offset, rows=graph.rows + offset))
+            offset += len(graph.x)
+        x, edges, rows, labels = zip(*members, strict=True)
+        return (torch.cat(x), torch.cat(edges, dim=1), torch.cat(rows)), torch.cat(labels)
+
+
+class GraphData(Data):
+    """A data set with published training, validation and test splits."""
+
+    modality = "graphs"
+    name: ClassVar[str]
+    files: ClassVar[list[str]]
+
+    def __init__(self, path: Path | None, batch_size: int, seed: int) -> None:
+        super().__init__(batch_size, seed)
+        self.path = path
+
+    @abstractmethod
+    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+        """The graphs of train, valid and test. Nothing is written to `raw`, which may be read-only."""
+
+    @abstractmethod
+    def fetcher(self, geometric: Any) -> Callable[[], object]:
+        """What downloads the files to `<cache>/<name>/raw`."""
+
+    @cached_property
+    def _splits(self) -> list[GraphSplit]:
+        try:
+            geometric = importlib.import_module("torch_geometric")
+        except ImportError as error:
+            raise InputError(f"{self.name} needs PyTorch Geometric: pip install 'lnas[graph]'.") from error
+        expected = f"the folder that holds {self.name}/raw"
+        if self.path is None:
+            download(self.name, cache(), self.fetcher(geometric), f"Set data.path to {expected}.")
+        root = existing(self.path or cache(), expected)
+        places = (root / self.name / "raw", root / self.name.lower() / "raw", root / "raw", root)
+        raw = max(places, key=lambda place: sum((place / name).is_file() for name in self.files))
+        if missing := [name for name in self.files if not (raw / name).is_file()]:
+            raise InputError(f"{raw} lacks {listing(missing, 12)}. Set data.path to {expected}.")
+        try:
+            return [GraphSplit(graphs) for graphs in self.read(geometric, raw)]
+        except Exception as error:  # The loaders check nothing, so a damaged file can raise nearly anything.
+            raise InputError(f"The {self.name} files in {raw} cannot be read: {error!r}.") from error
+
+    @cached_property
+    def task(self) -> Task:
+        x, _, _, labels = self._splits[0].graphs[0]
+        multilabel = labels.ndim == 2
+        classes = labels.shape[1] if multilabel else 1 + max(int(s.graphs[0].labels.max()) for s in self._splits[:2])
+        return Task((x.shape[1],), tuple(map(str, range(classes))), multilabel=multilabel)
+
+    @property
+    def test(self) -> GraphSplit:
+        return self._splits[2]
+
+    def holdout(self, fraction: float, subsample: float = 1.0) -> tuple[GraphSplit, GraphSplit]:
+        """`subsample` takes a share of the graphs, or of each class's nodes where there is one graph."""
+        train, valid, _ = self._splits
+        if subsample == 1:
+            return train, valid
+        rng = np.random.default_rng(self.seed)
+        if self.task.multilabel:
+            kept, _ = stratify(np.zeros(len(train), int), np.arange(len(train)), 0, subsample, rng)
+            return GraphSplit([train.graphs[index] for index in kept]), valid
+        (graph,) = train.graphs
+        kept, _ = stratify(graph.labels.numpy(), graph.rows.numpy(), 0, subsample, rng)
+        return GraphSplit([graph._replace(rows=graph.rows[kept], labels=graph.labels[kept])]), valid
+
+    def fingerprint(self) -> str:
+        return digest(self._content, self.batch_size, self.seed)
+
+    @cached_property
+    def _content(self) -> list[str]:
+        return [digest(*(part.numpy() for graph in split.graphs for part in graph)) for split in self._splits]
+
+
+class Cora(GraphData):
+    """One citation graph with the public split of Yang et al. 2016. Each node's features sum to 1."""
+
+    name = "Cora"
+    files: ClassVar = [f"ind.cora.{part}" for part in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")]
+
+    @checked
+    def __init__(
+        self, path: Location = None, batch_size: Count = 1, image_size: None = None, seed: Natural = 0
+    ) -> None:
+        super().__init__(path, batch_size, seed)
+
+    def fetcher(self, geometric: Any) -> Callable[[], object]:
+        return lambda: geometric.datasets.Planetoid(str(cache()), self.name)
+
+    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+        data = geometric.transforms.NormalizeFeatures()(geometric.io.read_planetoid_data(str(raw), self.name))
+        masks = (data.train_mask, data.val_mask, data.test_mask)
+        return [[Graph(data.x, data.edge_index, mask.nonzero().flatten(), data.y[mask])] for mask in masks]
+
+
+class Ppi(GraphData):
+    """Protein interaction graphs: 20 for training, 2 for validation and 2 for testing, with 121 labels a node."""
+
+    name = "PPI"
+    files: ClassVar = [
+        f"{split}_{part}"
+        for split in ("train", "valid", "test")
+        for part in ("feats.npy", "graph_id.npy", "graph.json", "labels.npy")
+    ]
+
+    @checked
+    def __init__(
+        self, path: Location = None, batch_size: Count = 6, image_size: None = None, seed: Natural = 0
+    ) -> None:
+        super().__init__(path, batch_size, seed)
+
+    def fetcher(self, geometric: Any) -> Callable[[], object]:
+        return lambda: geometric.datasets.PPI(str(cache() / self.name))
+
+    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+        # Processed files go to a folder of this process's own: never stale, and no rank reads another's half.
+        loader = type("PPI", (geometric.datasets.PPI,), {"raw_dir": str(raw)})
+        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
+            splits = [loader(scratch, split) for split in ("train", "val", "test")]
+        return [[Graph(g.x, g.edge_index, torch.arange(len(g.x)), g.y) for g in split] for split in splits]

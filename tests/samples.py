@@ -1,0 +1,144 @@
+"""Small data sets in their published formats. Each writer returns the value for `data.path` or `evaluator.path`."""
+
+import bz2
+import json
+import pickle
+import shutil
+from collections import OrderedDict, defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.sparse import csr_matrix
+
+NATS_CELLS = [
+    "|nor_conv_3x3~0|+|none~0|skip_connect~1|+|none~0|none~1|nor_conv_1x1~2|",
+    "|skip_connect~0|+|none~0|avg_pool_3x3~1|+|none~0|none~1|nor_conv_3x3~2|",
+    "|none~0|+|none~0|none~1|+|none~0|none~1|none~2|",
+]
+UNTIDY_CLASSES = ("avión", "big cat", "dog")
+
+
+def picture(label, rng, height=32, width=32):
+    """Noise that is brighter in the channel of its class, so that there is something to learn. uint8 (H, W, 3)."""
+    pixels = rng.integers(0, 100, (height, width, 3))
+    pixels[..., label % 3] += 150
+    return pixels.astype(np.uint8)
+
+
+def write_ppi(folder, graphs=(20, 2, 2), nodes=12):
+    """Rings of `nodes` nodes with 50 features and 121 labels. Label j is set where feature j % 50 is positive."""
+    raw, rng = Path(folder, "PPI", "raw"), np.random.default_rng(0)
+    raw.mkdir(parents=True)
+    first = 1
+    for split, count in zip(("train", "valid", "test"), graphs, strict=True):
+        ring = [(g * nodes + i, g * nodes + (i + 1) % nodes) for g in range(count) for i in range(nodes)]
+        links = [{"source": a, "target": b} for edge in ring for a, b in (edge, edge[::-1])]
+        graph = {"directed": True, "multigraph": False, "graph": {}, "links": links}
+        graph["nodes"] = [{"id": node} for node in range(count * nodes)]
+        (raw / f"{split}_graph.json").write_text(json.dumps(graph))
+        features = rng.normal(size=(count * nodes, 50))
+        np.save(raw / f"{split}_feats.npy", features)
+        np.save(raw / f"{split}_labels.npy", (features[:, np.arange(121) % 50] > 0).astype(np.int64))
+        np.save(raw / f"{split}_graph_id.npy", np.repeat(np.arange(first, first + count), nodes))
+        first += count
+    return Path(folder)
+
+
+def write_cora(folder, classes=3, features=12, train=30, test=60):
+    """Planetoid's pickles, whose format fixes 500 validation nodes. Node i has class and feature i % classes."""
+    raw, rng = Path(folder, "Cora", "raw"), np.random.default_rng(0)
+    raw.mkdir(parents=True)
+    known = train + 500
+    count = known + test
+    labels = np.arange(count) % classes
+    x = (rng.random((count, features)) < 0.2).astype(np.float32)
+    x[np.arange(count), labels] = 1
+    y = np.eye(classes, dtype=np.int32)[labels]
+    order = rng.permutation(np.arange(known, count))
+    graph = defaultdict(list, {i: [(i + classes) % count, (i - classes) % count] for i in range(count)})
+    parts = {"x": csr_matrix(x[:train]), "allx": csr_matrix(x[:known]), "tx": csr_matrix(x[order]), "graph": graph}
+    for name, content in (parts | {"y": y[:train], "ally": y[:known], "ty": y[order]}).items():
+        (raw / f"ind.cora.{name}").write_bytes(pickle.dumps(content, protocol=2))
+    (raw / "ind.cora.test.index").write_text("".join(f"{node}\n" for node in order))
+    return Path(folder)
+
+
+def write_imagenet(folder, classes=3, train=8, val=2):
+    """JPEG files of mixed sizes in train/<synset>/ and val/<synset>/."""
+    rng = np.random.default_rng(0)
+    for split, count in (("train", train), ("val", val)):
+        for label in range(classes):
+            parent = Path(folder, split, f"n{1440764 + label:08d}")
+            parent.mkdir(parents=True)
+            for number in range(count):
+                image = Image.fromarray(picture(label, rng, *rng.integers(40, 80, 2)))
+                image.save(parent / f"{parent.name}_{number}.JPEG")
+    return Path(folder)
+
+
+def write_imagenet16(folder, labels=(1, 2, 120, 121, 1000), repeats=2):
+    """Eleven pickles, each with `repeats` images of every label. Labels above 120 are not of ImageNet16-120."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    for name in [f"train_data_batch_{number}" for number in range(1, 11)] + ["val_data"]:
+        numbers = list(labels) * repeats
+        rows = np.stack([picture(label, rng, 16, 16).transpose(2, 0, 1).ravel() for label in numbers])
+        entry = {"data": rows, "labels": numbers, "mean": rows.mean(0)}
+        Path(folder, name).write_bytes(pickle.dumps(entry, protocol=2))
+    return Path(folder)
+
+
+def write_nats(folder, cells=NATS_CELLS):
+    """A `-simple` folder. Accuracy is the data set's base, +1 on test, -20 after 12 epochs, -(index % 20), ±0.5."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+
+    def save(name, content):
+        Path(folder, f"{name}.pickle.pbz2").write_bytes(bz2.compress(pickle.dumps(content, protocol=3)))
+
+    save("meta", {"meta_archs": cells, "total_archs": len(cells), "arch2infos": None, "evaluated_indexes": set()})
+    bases = {
+        "cifar10-valid": {"x-valid": 90, "ori-test": 85},
+        "cifar10": {"ori-test": 91},
+        "cifar100": {"x-valid": 70, "x-test": 71, "ori-test": 65},
+        "ImageNet16-120": {"x-valid": 45, "x-test": 46, "ori-test": 42},
+    }
+    for index, cell in enumerate(cells):
+        record = OrderedDict()
+        for epochs, loss in ((12, 20), (200, 0)):
+            results = {}
+            for dataset, splits in bases.items():
+                for seed, noise in ((777, -0.5), (888, 0.5)):
+                    scores = {f"{name}@{epochs - 1}": base - loss - index % 20 + noise for name, base in splits.items()}
+                    scores |= {f"{name}@0": 10.0 for name in splits}
+                    results[dataset, seed] = {"epochs": epochs, "params": np.float64(0.1), "eval_acc1es": scores}
+            record[str(epochs)] = {"arch_index": index, "arch_str": cell, "all_results": results}
+        save(f"{index:06d}", record)
+    return Path(folder)
+
+
+def write_untidy(folder, per_class=12):
+    """Class folders with every kind of file, `per_class` distinct images and two copies in each, and some litter."""
+    rng = np.random.default_rng(0)
+    kinds = [("RGB", "JPG"), ("L", "png"), ("RGBA", "PNG"), ("P", "gif"), ("CMYK", "jpeg"), ("I;16", "Tif")]
+    sizes = [(30, 30), (33, 47), (40, 24), (32, 32), (31, 29)]
+    for label, name in enumerate(UNTIDY_CLASSES):
+        parent = Path(folder, name)
+        (parent / "more photos").mkdir(parents=True)
+        for number in range(per_class):
+            mode, extension = kinds[number % len(kinds)]
+            pixels = picture(label, rng, *sizes[number % len(sizes)])
+            deep = Image.fromarray(pixels[..., 0].astype(np.uint16) * 257)
+            image = deep if mode == "I;16" else Image.fromarray(pixels).convert(mode)
+            exif = Image.Exif()
+            exif[0x0112] = 6
+            image.save(parent / f"fotografía {number}.{extension}", **({"exif": exif} if mode == "RGB" else {}))
+        shutil.copy(parent / "fotografía 0.JPG", parent / "more photos" / "copy.jpg")
+        with Image.open(parent / "fotografía 1.png") as image:
+            image.save(parent / "the same as a bitmap.bmp")
+        for litter in (".DS_Store", "._fotografía 0.JPG", "Thumbs.db", "notes.txt"):
+            (parent / litter).write_bytes(b"not an image")
+    for litter in ("__MACOSX", ".ipynb_checkpoints"):
+        Path(folder, litter).mkdir()
+        Path(folder, litter, "a.jpg").write_bytes(b"not an image")
+    return Path(folder)
