@@ -1,0 +1,111 @@
+"""The layers that networks are made of. The same cell serves a supernet and a derived network."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lnas.core.architecture import NONE, Edge
+
+State = tuple[Any, ...]
+"""The outputs of the last two layers, older first, and then whatever else operations take, such as a graph's edges."""
+Gate = Tensor | float | None
+"""What multiplies an operation's output: one number, one for each example, or None if the operation is masked."""
+
+
+class Layer(nn.Module):
+    """Maps a state to the next, given one gate for each of its `edges`, which are computed by its `operations`."""
+
+    def __init__(self, edges: Iterable[Edge] = (), build: Callable[[Edge], nn.Module] | None = None) -> None:
+        super().__init__()
+        self.edges = [edge for edge in edges if edge.operation != NONE]
+        self.operations = nn.ModuleList(map(build, self.edges) if build else [])
+
+
+class Fixed(Layer):
+    """A layer with nothing to search. A stem `restarts`: its output stands for the older layer too."""
+
+    def __init__(self, *modules: nn.Module, restarts: bool = False) -> None:
+        super().__init__()
+        self.body, self.restarts = nn.Sequential(*modules), restarts
+
+    def forward(self, state: State, gates: Sequence[Gate]) -> State:
+        output = self.body(state[1])
+        return (output if self.restarts else state[1], output, *state[2:])
+
+
+def mix(outputs: Callable[[int], Tensor], slots: Sequence[int], gates: Sequence[Gate]) -> Tensor:
+    """The gated sum of some operations, of which the masked ones are not computed."""
+    terms = [_gated(outputs(slot), gate) for slot in slots if (gate := gates[slot]) is not None]
+    return reduce(add, terms) if terms else outputs(slots[0]) * 0.0
+
+
+def _gated(output: Tensor, gate: Tensor | float) -> Tensor:
+    return output if isinstance(gate, float) and gate == 1 else output * gate
+
+
+class Cell(Layer):
+    """A graph of nodes, each the sum of its edges, whose `outputs` are concatenated.
+
+    `inputs` adapt the last one or two layers' outputs, which become the first nodes. With `parts` above 1
+    (PC-DARTS), only the first 1/parts of the channels pass through the operations and the rest bypass them.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[nn.Module],
+        edges: Sequence[Edge],
+        build: Callable[[Edge], nn.Module],
+        outputs: Sequence[int],
+        *,
+        reduces: bool = False,
+        parts: int = 1,
+    ) -> None:
+        super().__init__(edges, build)
+        self.inputs, self.outputs, self.reduces, self.parts = nn.ModuleList(inputs), list(outputs), reduces, parts
+        targets = range(len(inputs), max(edge.target for edge in edges) + 1)
+        self.slots = [[slot for slot, edge in enumerate(self.edges) if edge.target == node] for node in targets]
+        # An operation without weights, such as a pool, gives the same output on every edge from one node.
+        self.keys = [
+            slot if operation.state_dict() else (edge.source, edge.operation)
+            for slot, (edge, operation) in enumerate(zip(self.edges, self.operations, strict=True))
+        ]
+
+    def forward(self, state: State, gates: Sequence[Gate]) -> State:
+        nodes = [adapt(x) for adapt, x in zip(self.inputs, state[2 - len(self.inputs) : 2], strict=True)]
+        heads, bypass = [], []
+        shared: dict[object, Tensor] = {}
+
+        def output(slot: int) -> Tensor:
+            key = self.keys[slot]
+            y = shared.get(key)
+            if y is None:
+                y = self.operations[slot](heads[self.edges[slot].source], *state[2:])
+                if key != slot:
+                    shared[key] = y
+            return y
+
+        for slots in self.slots:
+            for source in range(len(heads), len(nodes)):
+                head, rest = self._split(nodes[source], self.reduces and source < len(self.inputs))
+                heads.append(head)
+                bypass.append(rest)
+            node = mix(output, slots, gates) if slots else heads[0] * 0.0
+            if self.parts > 1:
+                sources = sorted({self.edges[slot].source for slot in slots})
+                rest = reduce(add, (bypass[source] for source in sources))
+                node = torch.channel_shuffle(torch.cat([node, rest], 1), self.parts)
+            nodes.append(node)
+        kept = [nodes[node] for node in self.outputs]
+        return (state[1], torch.cat(kept, 1) if len(kept) > 1 else kept[0], *state[2:])
+
+    def _split(self, x: Tensor, halves: bool) -> tuple[Tensor, Tensor]:
+        if self.parts == 1:
+            return x, x
+        width = x.shape[1] // self.parts
+        rest = x[:, width:]
+        return x[:, :width], F.max_pool2d(rest, 2, ceil_mode=True) if halves else rest

@@ -1,0 +1,90 @@
+"""One skeleton for every network, searched or final: layers, a head, and an auxiliary head while training."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from lnas.core.architecture import Edge
+from lnas.core.task import Task
+from lnas.nn.cell import Gate, Layer, State
+
+
+class Network(nn.Module):
+    """Takes images from 0 to 1 and returns logits. Its gates follow `edges`: each layer's edges in turn.
+
+    `auxiliary` is a head and the index of the layer whose output it reads.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, task: Task, layers: Sequence[Layer], head: nn.Module, auxiliary: tuple[nn.Module, int] | None = None
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(task.mean or (0.0,)).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(task.std or (1.0,)).view(-1, 1, 1))
+        self.layers, self.head = nn.ModuleList(layers), head
+        self.auxiliary, self.tap = auxiliary or (None, None)
+        self.edges: list[Edge] = [edge for layer in layers for edge in layer.edges]
+        self.offsets = list(accumulate((len(layer.edges) for layer in layers), initial=0))
+
+    @property
+    def operations(self) -> list[nn.Module]:
+        return [operation for layer in self.layers for operation in cast(Layer, layer).operations]
+
+    def forward(self, inputs: Any, gates: Sequence[Gate] | None = None) -> Tensor:
+        return self.finish(self.features(self.start(inputs), gates)[-1], inputs)
+
+    def start(self, inputs: Any) -> State:
+        x = (inputs - self.mean) / self.std
+        return x, x
+
+    def advance(self, index: int, state: State, gates: Sequence[Gate]) -> State:
+        return cast(State, self.layers[index](state, gates[self.offsets[index] : self.offsets[index + 1]]))
+
+    def features(self, state: State, gates: Sequence[Gate] | None = None) -> list[Tensor]:
+        """The last layer's output, preceded in training by what the auxiliary head reads."""
+        gates = [1.0] * len(self.edges) if gates is None else gates
+        tapped = []
+        for index in range(len(self.layers)):
+            state = self.advance(index, state, gates)
+            if index == self.tap and self.training:
+                tapped.append(state[1])
+        return [*tapped, state[1]]
+
+    def finish(self, features: Tensor, inputs: Any) -> Tensor:
+        return cast(Tensor, self.head(features))
+
+    def example(self, task: Task) -> Any:
+        """One input, to count multiply-adds on."""
+        return torch.zeros(1, *task.shape)
+
+
+class GlobalPool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+def linear_head(width: int, task: Task, dropout: float = 0.0) -> nn.Module:
+    return nn.Sequential(GlobalPool(), nn.Dropout(dropout), nn.Linear(width, len(task.classes)))
+
+
+def auxiliary_head(width: int, sides: tuple[int, int], task: Task, imagenet: bool) -> nn.Module:
+    """The head of DARTS. Its pool leaves 2×2 of the paper's feature map; an adaptive one does so for any other."""
+    side, stride = (7, 2) if imagenet else (8, 3)
+    return nn.Sequential(
+        nn.ReLU(),
+        nn.AvgPool2d(5, stride) if sides == (side, side) else nn.AdaptiveAvgPool2d(2),
+        nn.Conv2d(width, 128, 1, bias=False),
+        nn.BatchNorm2d(128),
+        nn.ReLU(),
+        nn.Conv2d(128, 768, 2, bias=False),
+        nn.Identity() if imagenet else nn.BatchNorm2d(768),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(768, len(task.classes)),
+    )

@@ -1,0 +1,201 @@
+"""What every search space shares. A space lists its nodes and builds networks; the rest follows from those."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import field
+from functools import cached_property
+from itertools import combinations, combinations_with_replacement, groupby, product
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from lnas.core.architecture import NONE, Architecture, Edge
+from lnas.core.errors import InputError, suggest
+from lnas.core.settings import Count, settings
+from lnas.core.task import Modality, Task
+from lnas.nn.network import Network
+from lnas.nn.operations import OPERATIONS
+from lnas.nn.supernet import Supernet
+
+Block = tuple[Edge, ...]
+"""The incoming edges of one node."""
+
+
+class Size(NamedTuple):
+    channels: int
+    cells: int
+
+
+class Node(NamedTuple):
+    """A node's choices: one operation from each source, or else `keep` edges in all."""
+
+    group: str
+    target: int
+    operations: Mapping[int, Sequence[str]]
+    """By source."""
+    keep: int | None = None
+    repeats: bool = False
+    """Whether two of the kept edges may have one source."""
+
+    def edges(self) -> list[list[Edge]]:
+        return [[Edge(self.group, self.target, s, name) for name in names] for s, names in self.operations.items()]
+
+    def blocks(self) -> list[Block]:
+        """Every way to fill this node, ignoring the order of its edges."""
+        edges = self.edges()
+        if self.repeats:
+            return list(combinations_with_replacement(sorted(e for rivals in edges for e in rivals), self.keep or 1))
+        return [block for chosen in combinations(edges, self.keep or len(edges)) for block in product(*chosen)]
+
+    def allows(self, block: Sequence[Edge]) -> bool:
+        sources = {edge.source for edge in block}
+        return len(block) == (self.keep or len(self.operations)) and (self.repeats or len(sources) == len(block))
+
+
+@settings
+class Space:
+    """`channels` and `cells` size the networks of the search. `custom` adds operations, as name: factory."""
+
+    name: ClassVar[str]
+    modality: ClassVar[Modality] = "images"
+    table: ClassVar[Mapping[str, Callable[..., nn.Module]]] = OPERATIONS
+    smallest: ClassVar[Size] = Size(4, 3)
+    largest: ClassVar[Size]
+    """The size that the literature deploys, which a size chosen for the user does not exceed."""
+
+    channels: Count
+    cells: Count
+    operations: tuple[str, ...]
+    custom: dict[str, Callable[..., nn.Module]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.operations:
+            self._check_name(name, "space.operations")
+        if len(set(self.operations)) < len(self.operations) or not set(self.choices) - {NONE}:
+            raise InputError("space.operations must name each operation once, and at least one besides none.")
+        if odd := [name for name in self.custom if not (name.isidentifier() and name == name.lower())]:
+            raise InputError(f"space.custom: write {odd[0]!r} in lower-case letters, digits and underscores.")
+        self.check_size(self.size, "space")
+
+    def layout(self) -> list[Node]:
+        """The nodes, each after those that it may read."""
+        raise NotImplementedError
+
+    def build(self, architecture: Architecture, task: Task, size: Size, search: bool, auxiliary: bool) -> Network:
+        """`search` asks for a supernet's form. A space without an auxiliary head ignores `auxiliary`."""
+        raise NotImplementedError
+
+    def network(self, architecture: Architecture, task: Task, size: Size, auxiliary: bool = False) -> Network:
+        return self.build(architecture, task, size, search=False, auxiliary=auxiliary)
+
+    def supernet(self, task: Task) -> Supernet:
+        return Supernet(self.candidates, self.build(self.candidates, task, self.size, search=True, auxiliary=False))
+
+    def operation(self, name: str, *arguments: Any) -> nn.Module:
+        return (self.custom.get(name) or self.table[name])(*arguments)
+
+    @property
+    def size(self) -> Size:
+        return Size(self.channels, self.cells)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.operations, *self.custom]))
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return self.layout()
+
+    @cached_property
+    def candidates(self) -> Architecture:
+        return self.join(rivals for node in self.nodes for rivals in node.edges())
+
+    def join(self, blocks: Iterable[Iterable[Edge]]) -> Architecture:
+        return Architecture(self.name, tuple(edge for block in blocks for edge in block))
+
+    def eligible(self, node: Node, edge: Edge) -> bool:
+        """A node that keeps its strongest edges never keeps a zero operation, as in DARTS."""
+        return node.keep is None or edge.operation != NONE
+
+    def derive(self, alpha: Sequence[float] | np.ndarray) -> Architecture:
+        """The argmax on each edge, and of those each node's strongest. `alpha` follows `candidates.edges`."""
+        score = dict(zip(self.candidates.edges, alpha, strict=True)).__getitem__
+        blocks = []
+        for node in self.nodes:
+            best = [max((e for e in rivals if self.eligible(node, e)), key=score) for rivals in node.edges()]
+            blocks.append(sorted(best, key=score, reverse=True)[: node.keep])
+        return self.join(blocks)
+
+    def sample(self, rng: np.random.Generator) -> Architecture:
+        blocks = []
+        for node in self.nodes:
+            edges = [[e for e in rivals if self.eligible(node, e)] for rivals in node.edges()]
+            sources = rng.choice(len(edges), node.keep or len(edges), replace=node.repeats)
+            blocks.append([edges[source][rng.integers(len(edges[source]))] for source in sources])
+        return self.join(blocks)
+
+    def mutate(self, architecture: Architecture, rng: np.random.Generator) -> Architecture:
+        """Change one edge's operation or its source."""
+        edges = list(architecture.edges)
+        for index in rng.permutation(len(edges)):
+            old, node = edges[index], self._nodes[edges[index][:2]]
+            others = [e for i, e in enumerate(edges) if i != index and e[:2] == old[:2]]
+            moves = [
+                new
+                for rivals in node.edges()
+                for new in rivals
+                if (new.source == old.source) != (new.operation == old.operation)
+                and self.eligible(node, new)
+                and node.allows([*others, new])
+            ]
+            if moves:
+                edges[index] = moves[rng.integers(len(moves))]
+                break
+        return self.join([edges])
+
+    def canonical(self, architecture: Architecture) -> Hashable:
+        """Equal for two architectures exactly when they are the same network."""
+        return architecture
+
+    def levels(self) -> list[Node]:
+        """The nodes that a progressive search fills in turn."""
+        return [node for node in self.nodes if node.group == self.nodes[0].group]
+
+    def assemble(self, blocks: Sequence[Block]) -> Architecture:
+        """The architecture with only the first levels chosen. As in PNAS, every cell type gets the same blocks."""
+        groups = dict.fromkeys(node.group for node in self.nodes)
+        return self.join([Edge(group, *edge[1:]) for block in blocks for edge in block] for group in groups)
+
+    def check(self, architecture: Architecture) -> None:
+        """Refuse an architecture that this space cannot build."""
+        if architecture.space != self.name:
+            raise InputError(f"The architecture belongs to space={architecture.space}, not space={self.name}.")
+        if architecture.groups != self.candidates.groups:
+            raise InputError(f"A {self.name} architecture has the cell types {', '.join(self.candidates.groups)}.")
+        for edge in architecture.edges:
+            self._check_name(edge.operation, "architecture")
+        for group, edges in groupby(architecture.edges, lambda edge: edge.group):
+            self.check_nodes(group, [list(block) for _, block in groupby(edges, lambda edge: edge.target)])
+
+    def check_nodes(self, group: str, blocks: list[list[Edge]]) -> None:
+        nodes = [node for node in self.nodes if node.group == group]
+        if len(blocks) != len(nodes):
+            raise InputError(f"A {self.name} architecture has {len(nodes)} nodes, not {len(blocks)}.")
+        for node, block in zip(nodes, blocks, strict=True):
+            known = all(e.target == node.target and e.source in node.operations for e in block)
+            if not (known and node.allows(block)):
+                raise InputError(f"Node {node.target} must read the nodes {list(node.operations)}, once each.")
+
+    def check_size(self, size: Size, section: str) -> None:
+        for name, value, least in zip(Size._fields, size, self.smallest, strict=True):
+            if value < least:
+                raise InputError(f"{section}.{name}={value} is too small: space={self.name} needs at least {least}.")
+
+    @cached_property
+    def _nodes(self) -> dict[tuple[str, int], Node]:
+        return {(node.group, node.target): node for node in self.nodes}
+
+    def _check_name(self, name: str, where: str) -> None:
+        known = [NONE, *self.table, *self.custom]
+        if name not in known:
+            raise InputError(f"{where}: space={self.name} has no operation {name!r}. {suggest(name, known)}")
