@@ -50,7 +50,7 @@ class _Adapted(ImageData):
     def _loaders(self) -> dict[str, DataLoader]:
         if not is_overridden("train_dataloader", self.source):
             raise InputError(f"{type(self.source).__name__} has no train_dataloader.")
-        loaders = {}
+        loaders: dict[str, Any] = {}
         with FileLock(Path(tempfile.gettempdir(), f"lnas-{getpass.getuser()}-prepare-data.lock")):
             self.source.prepare_data()
         for stage, names in (("fit", ("train", "val")), ("test", ("test",))):

@@ -52,7 +52,7 @@ def opened(path: Path | str) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             yield image
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders and its EXIF parser raise a dozen unrelated types.
         raise InputError(f"{path} cannot be read as an image ({error}).") from error
 
 

@@ -59,7 +59,7 @@ class GraphData(Data):
     """A data set with published training, validation and test splits."""
 
     modality = "graphs"
-    name: ClassVar[str]
+    title: ClassVar[str]
     files: ClassVar[list[str]]
 
     def __init__(self, path: Path | None, batch_size: int, seed: int) -> None:
@@ -72,26 +72,26 @@ class GraphData(Data):
 
     @abstractmethod
     def fetcher(self, geometric: Any) -> Callable[[], object]:
-        """What downloads the files to `<cache>/<name>/raw`."""
+        """What downloads the files to `<cache>/<title>/raw`."""
 
     @cached_property
     def _splits(self) -> list[GraphSplit]:
         try:
             geometric = importlib.import_module("torch_geometric")
         except ImportError as error:
-            raise InputError(f"{self.name} needs PyTorch Geometric: pip install 'lnas[graph]'.") from error
-        expected = f"the folder that holds {self.name}/raw"
+            raise InputError(f"{self.title} needs PyTorch Geometric: pip install 'lnas[graph]'.") from error
+        expected = f"the folder that holds {self.title}/raw"
         if self.path is None:
-            download(self.name, cache(), self.fetcher(geometric), f"Set data.path to {expected}.")
+            download(self.title, cache(), self.fetcher(geometric), f"Set data.path to {expected}.")
         root = existing(self.path or cache(), expected)
-        places = (root / self.name / "raw", root / self.name.lower() / "raw", root / "raw", root)
+        places = (root / self.title / "raw", root / self.title.lower() / "raw", root / "raw", root)
         raw = max(places, key=lambda place: sum((place / name).is_file() for name in self.files))
         if missing := [name for name in self.files if not (raw / name).is_file()]:
             raise InputError(f"{raw} lacks {listing(missing, 12)}. Set data.path to {expected}.")
         try:
             return [GraphSplit(graphs) for graphs in self.read(geometric, raw)]
         except Exception as error:  # The loaders check nothing, so a damaged file can raise nearly anything.
-            raise InputError(f"The {self.name} files in {raw} cannot be read: {error!r}.") from error
+            raise InputError(f"The {self.title} files in {raw} cannot be read: {error!r}.") from error
 
     @cached_property
     def task(self) -> Task:
@@ -128,7 +128,7 @@ class GraphData(Data):
 class Cora(GraphData):
     """One citation graph with the public split of Yang et al. 2016. Each node's features sum to 1."""
 
-    name = "Cora"
+    title = "Cora"
     files: ClassVar = [f"ind.cora.{part}" for part in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")]
 
     @checked
@@ -138,10 +138,10 @@ class Cora(GraphData):
         super().__init__(path, batch_size, seed)
 
     def fetcher(self, geometric: Any) -> Callable[[], object]:
-        return lambda: geometric.datasets.Planetoid(str(cache()), self.name)
+        return lambda: geometric.datasets.Planetoid(str(cache()), self.title)
 
     def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
-        data = geometric.transforms.NormalizeFeatures()(geometric.io.read_planetoid_data(str(raw), self.name))
+        data = geometric.transforms.NormalizeFeatures()(geometric.io.read_planetoid_data(str(raw), self.title))
         masks = (data.train_mask, data.val_mask, data.test_mask)
         return [[Graph(data.x, data.edge_index, mask.nonzero().flatten(), data.y[mask])] for mask in masks]
 
@@ -149,7 +149,7 @@ class Cora(GraphData):
 class Ppi(GraphData):
     """Protein interaction graphs: 20 for training, 2 for validation and 2 for testing, with 121 labels a node."""
 
-    name = "PPI"
+    title = "PPI"
     files: ClassVar = [
         f"{split}_{part}"
         for split in ("train", "valid", "test")
@@ -163,7 +163,7 @@ class Ppi(GraphData):
         super().__init__(path, batch_size, seed)
 
     def fetcher(self, geometric: Any) -> Callable[[], object]:
-        return lambda: geometric.datasets.PPI(str(cache() / self.name))
+        return lambda: geometric.datasets.PPI(str(cache() / self.title))
 
     def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
         # Processed files go to a folder of this process's own: never stale, and no rank reads another's half.

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import logging
 import re
 import zlib
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 from lnas.data.base import digest
+
+log = logging.getLogger(__name__)
 
 # Text that is already what `str(Architecture)` gives. Parsing all of NAS-Bench-201 would take longer than reading it.
 _CANONICAL = re.compile(r"\|{0}0\|\+\|{0}0\|{0}1\|\+\|{0}0\|{0}1\|{0}2\|".format("[a-z0-9_]+~"))
@@ -72,6 +75,8 @@ class Sheet:
                 )
             row += [""] * (width - len(row))
             cell = row[arch].strip()
+            if not cell:
+                raise InputError(f"{self.path}, line {line}: arch is empty. Remove rows of totals, units and notes.")
             if not _CANONICAL.fullmatch(cell):
                 if column_name(cell) == "arch":  # Joined files repeat the header.
                     if [column_name(name) for name in row[:width]] != self._header:
@@ -119,5 +124,7 @@ class Sheet:
             if values.setdefault(cell, value) != value:
                 raise InputError(f"{self.path}, line {line}: {cell} appears again with another {column}. Keep one.")
             percent = percent or value > 1 or number != text
+        if blank := [line for line, cell, _ in self._rows if cell not in values]:
+            log.warning(f"{self.path}: {column} is empty in {len(blank):,} rows, first in line {blank[0]}.")
         self._values[column] = {cell: value / 100 for cell, value in values.items()} if percent else values
         return self._values[column]

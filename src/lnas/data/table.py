@@ -16,6 +16,8 @@ _VALID = re.compile(r"(?<![a-z])val(idation|id)?(?![a-z])")
 class Table:
     """One column of NATS-Bench's `-simple` folder or of a CSV, as a metric from 0 to 1 where higher is better."""
 
+    _architectures: list[Architecture] | None
+
     def __init__(self, path: Path | str, score: str) -> None:
         self.path = Path(path).expanduser()
         if not self.path.exists():
@@ -64,7 +66,7 @@ class Table:
             )
         self.name = name
         self.test_name = _matching_test(name, [column for column in columns if column not in allowed])
-        self._architectures: list[Architecture] | None = None
+        self._architectures = None
         self._tested: set[str] | None = None
         if isinstance(self._source, Sheet):
             # Converting both columns now reports a bad value before the search, not after it.
