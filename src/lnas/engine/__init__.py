@@ -1,0 +1,7 @@
+"""Runs a plain PyTorch network quickly.
+
+On a CPU, PyTorch spends most of a cell's time moving narrow tensors between thousands of small kernels.
+The engine traces the network's own `forward` into a tape of steps (`trace`), lays the tape out in one buffer
+(`layout`), and runs it with Numba kernels that hold eight images in each vector register (`kernels`, `sweeps`).
+A network that cannot be traced, and any other device, runs eagerly through the same `Executor`.
+"""

@@ -1,0 +1,183 @@
+"""A traced network, bound to its PyTorch parameters and to autograd."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lnas.engine import sweeps
+from lnas.engine.lanes import LANES
+from lnas.engine.layout import Layout, pitch
+from lnas.engine.tape import UNGATED
+from lnas.engine.trace import Norm, Trace, UntraceableError, gate
+from lnas.nn.network import Network
+
+
+def blocks_for(images: int) -> int:
+    return -(-images // LANES)
+
+
+def _flat(tensors: Sequence[Any]) -> np.ndarray:
+    with torch.no_grad():
+        return torch._utils._flatten_dense_tensors(tensors).numpy() if tensors else np.zeros(0, np.float32)
+
+
+def _shaped(flat: np.ndarray, like: Sequence[Any]) -> list[Tensor]:
+    return list(torch._utils._unflatten_dense_tensors(torch.from_numpy(flat), like)) if like else []
+
+
+def _planes(norms: Sequence[Norm]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.int64), *(norm.planes for norm in norms)])
+
+
+class Program:
+    """Computes `network.features` for batches up to the size of `shape`, in the mode that the network is in now."""
+
+    def __init__(
+        self,
+        network: Network,
+        shape: Sequence[int],
+        gated: bool,
+        batch_statistics: bool,
+        gradients: bool,
+        owners: np.ndarray | None = None,
+    ) -> None:
+        trace, self.sides = Trace(batch_statistics), (shape[2], shape[3])
+        image = trace.fresh(shape[1], self.sides)
+        gates: Any = [gate(slot) for slot in range(len(network.edges))] if gated else None
+        norms = [m for m in network.layers.modules() if isinstance(m, nn.BatchNorm2d)]
+        # BatchNorm counts its calls itself, and a trace must not count as one.
+        self.counters: list[Any] = [m.num_batches_tracked for m in norms if m.training and m.track_running_stats]
+        counts = [counter.clone() for counter in self.counters]
+        try:
+            features: Any = network.features((image, image), gates)
+            self.results = [value.copy() for value in features]
+        except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
+            raise UntraceableError(str(error)) from error
+        finally:
+            for counter, count in zip(self.counters, counts, strict=True):
+                counter.copy_(count)
+        firsts = {step.output: index for index, step in enumerate(trace.steps)}
+        self.outputs = np.array([firsts[result.terms[0]["plane"][0]] for result in self.results])
+
+        self.blocks, self.colours, self.batch_statistics = blocks_for(shape[0]), shape[1], batch_statistics
+        self.workers = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, self.blocks)
+        rows = 1 + len(network.edges) * gated
+        image_size = (shape[1], prod(self.sides))
+        layout = Layout(trace, image_size, self.outputs.tolist(), rows, self.blocks, self.workers, gradients, owners)
+        self.layout, self.tape = layout, layout.tape
+        self.gates = self.tape.memory[self.tape.gates :][: rows * self.blocks * LANES].reshape(rows, -1)
+        self.valid, self.stale, self.run = np.zeros((3, len(trace.steps)), bool)
+
+        affine = [norm for norm in trace.norms if norm.gamma is not None]
+        tracked = [norm for norm in trace.norms if norm.mean is not None]
+        self.affine, self.tracked = _planes(affine), _planes(tracked)
+        self.gammas, self.betas = [norm.gamma for norm in affine], [norm.beta for norm in affine]
+        self.means, self.vars = [norm.mean for norm in tracked], [norm.var for norm in tracked]
+        self.momenta = np.repeat([norm.momentum for norm in tracked], [len(norm.planes) for norm in tracked])
+        self.parameters: list[Any] = [*layout.weights, *self.gammas, *self.betas]
+        self.images = self.passes = 0
+
+    def __call__(self, images: Tensor, gates: Tensor | None) -> list[Tensor]:
+        return list(_Function.apply(self, images, gates, *self.parameters))
+
+    def load_weights(self) -> None:
+        memory, planes, count = self.tape.memory, self.tape.planes, self.layout.weight_count
+        memory[:count] = _flat(self.layout.weights)
+        memory[count:][: len(self.layout.transposition)] = memory[self.layout.transposition]
+        planes["gamma"][self.affine], planes["beta"][self.affine] = _flat(self.gammas), _flat(self.betas)
+        if not self.batch_statistics:
+            at = self.tracked
+            planes["scale"][at] = planes["gamma"][at] / np.sqrt(_flat(self.vars) + planes["eps"][at])
+            planes["shift"][at] = planes["beta"][at] - _flat(self.means) * planes["scale"][at]
+
+    def load_images(self, images: Tensor) -> None:
+        self.images, self.valid[:] = len(images), False
+        self._write("value", 0, images)
+
+    def forward(self, gates: np.ndarray | None) -> list[Tensor]:
+        """`gates` has a row for each of the network's gates, of one number or of one for each image."""
+        rows = np.zeros_like(self.gates)
+        rows[UNGATED, : self.images] = 1
+        if gates is not None:
+            rows[UNGATED + 1 :, : self.images] = gates.reshape(len(gates), gates.size // max(1, len(gates)))
+        changed = (rows != self.gates).any(1)
+        self.gates[:] = rows
+        # A gate with one number for each image is a dropped path, whose norms must still see the batch.
+        self.tape.open[:] = rows.any(1) | (gates is not None and gates.ndim > 1)
+        sweeps.schedule(self.tape, changed, self.outputs, self.valid, self.stale, self.run)
+        self._sweep(sweeps.FORWARD if self.batch_statistics else sweeps.BLOCKWISE, self.tape)
+        if self.batch_statistics and self.means:
+            self._track_statistics()
+        self.passes += 1
+        results = []
+        for result in self.results:
+            view = self._view("value", int(result.terms[0]["plane"][0]), result.channels, result.sides)
+            results.append(view.permute(0, 3, 1, 2).reshape(-1, result.channels, *result.sides)[: self.images].clone())
+        return results
+
+    def backward(self, grads: Sequence[Tensor], of_gates: bool) -> tuple[Tensor | None, list[Tensor]]:
+        tape, planes = self.tape, self.tape.planes
+        if of_gates:
+            tape = tape._replace(gate_grads=np.zeros((self.workers, len(self.gates))))
+        scratch = tape.memory[tape.scratch :][: self.workers * tape.worker_size].reshape(self.workers, -1)
+        weight_grads = scratch[:, tape.weight_grads :][:, : self.layout.weight_count]
+        weight_grads[:] = planes["grad_gamma"] = planes["grad_beta"] = 0
+        for result, grad in zip(self.results, grads, strict=True):
+            self._write("grad", int(result.terms[0]["plane"][0]), grad)
+        self._sweep(sweeps.BACKWARD, tape)
+        parts = [weight_grads.sum(0), planes["grad_gamma"][self.affine], planes["grad_beta"][self.affine]]
+        gate_grads = torch.from_numpy(tape.gate_grads.sum(0)[UNGATED + 1 :]).float() if of_gates else None
+        return gate_grads, _shaped(np.concatenate(parts), self.parameters)
+
+    def _sweep(self, task: int, tape: Any) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        sweeps.sweep(tape, task, self.run, self.images, blocks_for(self.images), self.workers)
+        if torch.get_num_threads() != threads:  # Numba resets OpenMP's thread count when it starts its own.
+            torch.set_num_threads(threads)
+
+    def _track_statistics(self) -> None:
+        planes = self.tape.planes[self.tracked]
+        count = self.images * self.tape.steps["pixels"][planes["step"]]
+        rate = (self.momenta * self.run[planes["step"]]).astype(np.float32)
+        unbiased = planes["var"] * (count / np.maximum(count - 1, 1)).astype(np.float32)
+        for buffers, batch in ((self.means, planes["mean"]), (self.vars, unbiased)):
+            old = _flat(buffers)
+            torch._foreach_copy_(buffers, _shaped(old + rate * (batch - old), buffers))  # type: ignore[arg-type]
+        torch._foreach_add_(self.counters, 1)
+
+    def _view(self, name: str, first: int, channels: int, sides: Sequence[int]) -> Tensor:
+        """Consecutive planes, or their gradients, shaped (block, channel, pixel, lane)."""
+        plane, pixels = self.tape.planes[first], prod(sides)
+        strides = (int(plane[f"{name}_block"]), pitch(pixels), LANES, 1)
+        shape = (blocks_for(self.images), channels, pixels, LANES)
+        return torch.from_numpy(self.tape.memory).as_strided(shape, strides, int(plane[name]))
+
+    def _write(self, name: str, first: int, values: Tensor) -> None:
+        values = values.detach().flatten(2)
+        if padding := -len(values) % LANES:
+            values = torch.cat([values, values.new_zeros(padding, *values.shape[1:])])
+        view = self._view(name, first, values.shape[1], values.shape[2:])
+        view.copy_(values.unflatten(0, (-1, LANES)).permute(0, 2, 3, 1))
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, program: Program, images: Tensor, gates: Tensor | None, *parameters: Tensor) -> Any:
+        program.load_weights()
+        program.load_images(images)
+        results = program.forward(None if gates is None else gates.detach().numpy())
+        context.program, context.passes = program, program.passes
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *grads: Tensor) -> Any:
+        if context.program.passes != context.passes:
+            raise RuntimeError("The engine keeps one pass at a time. Call backward after each, or set compile=false.")
+        gate_grads, parameter_grads = context.program.backward(grads, of_gates=context.needs_input_grad[2])
+        return None, None, gate_grads, *parameter_grads

@@ -1,0 +1,232 @@
+"""Records what a network's own `forward` does, by handing it a symbolic image. No operation is named here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lnas.engine.tape import AVERAGE, COPY, DENSE, DEPTHWISE, MAXIMUM, OPERAND, SUM, UNGATED
+
+Pair = tuple[int, int]
+
+
+class UntraceableError(Exception):
+    """The network does something that the tape has no step for."""
+
+
+class Window(NamedTuple):
+    sides: Pair
+    output: Pair
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    """Above and to the left. It is negative for an input that was shifted."""
+
+
+class Step(NamedTuple):
+    kind: int
+    operands: np.ndarray
+    output: int
+    channels: int
+    window: Window
+    weight: Tensor | None
+
+
+class Norm(NamedTuple):
+    planes: np.ndarray
+    mean: Tensor | None
+    var: Tensor | None
+    gamma: Tensor | None
+    beta: Tensor | None
+    momentum: float
+    eps: float
+
+
+class Gate(NamedTuple):
+    row: int
+
+
+@dataclass
+class Trace:
+    batch_statistics: bool
+    steps: list[Step] = field(default_factory=list)
+    norms: list[Norm] = field(default_factory=list)
+    planes: int = 0
+    normed: set[int] = field(default_factory=set)
+    read: set[int] = field(default_factory=set)
+
+    def fresh(self, channels: int, sides: Pair) -> "Value":
+        term = np.zeros(channels, OPERAND)
+        term["plane"], term["low"], term["high"] = self.planes + np.arange(channels), -np.inf, np.inf
+        self.planes += channels
+        return Value(self, [term], channels, sides)
+
+    def emit(
+        self, kind: int, operands: np.ndarray, channels: int, window: Window, weight: Tensor | None = None
+    ) -> "Value":
+        planes = operands["plane"].tolist()
+        require([p in self.normed for p in planes] == operands["normed"].tolist(), "a norm's input is used again")
+        self.read.update(planes)
+        self.steps.append(Step(kind, operands, self.planes, channels, window, weight))
+        return self.fresh(channels, window.output)
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise UntraceableError(otherwise)
+
+
+@dataclass
+class Value:
+    """A sum of `terms`, each one operand a channel. It is computed only once something needs it as planes."""
+
+    trace: Trace
+    terms: list[np.ndarray]
+    channels: int
+    sides: Pair
+    offset: Pair = (0, 0)
+
+    @property
+    def shape(self) -> tuple[None, int, int, int]:
+        return (None, self.channels, *self.sides)
+
+    def dim(self) -> int:
+        return 4
+
+    def plain(self, clamped: bool = True, shifted: bool = False) -> np.ndarray:
+        """One ungated operand for each channel. The flags say what else the reader can apply by itself."""
+        require(shifted or self.offset == (0, 0), "padding that no convolution follows")
+        if len(self.terms) != 1 or self.terms[0]["gate"].any():
+            operands = np.stack(self.terms, 1).ravel() if self.terms else np.zeros(0, OPERAND)
+            self.terms = self.trace.emit(SUM, operands, self.channels, Window(self.sides, self.sides)).terms
+        return self.terms[0] if clamped or not _is_clamped(self.terms[0]) else self.copy().terms[0]
+
+    def copy(self) -> "Value":
+        return self.trace.emit(COPY, self.plain(), self.channels, Window(self.sides, self.sides))
+
+    def of(self, term: np.ndarray) -> "Value":
+        return Value(self.trace, [term], len(term), self.sides)
+
+    def summands(self) -> list[np.ndarray]:
+        linear = self.offset == (0, 0) and not any(map(_is_clamped, self.terms))
+        return self.terms if linear else [self.plain(clamped=False)]
+
+    def __add__(self, other: "Value") -> "Value":
+        require(isinstance(other, Value) and other.shape == self.shape, "a sum that broadcasts")
+        return Value(self.trace, self.summands() + other.summands(), self.channels, self.sides)
+
+    def __mul__(self, gate: Gate | float) -> "Value":
+        if not isinstance(gate, Gate):
+            require(isinstance(gate, float) and gate == 0, "a product")
+            return Value(self.trace, [], self.channels, self.sides)
+        term = self.plain(clamped=False).copy()
+        term["gate"] = gate.row
+        return self.of(term)
+
+    def __getitem__(self, index: tuple[slice, ...]) -> "Value":
+        require(len(index) == 2 and index[0] == slice(None) and isinstance(index[1], slice), "an index")
+        return self.of(self.plain()[index[1]])
+
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        require(function in _RULES, getattr(function, "__name__", str(function)))
+        return _RULES[function](*args, **(kwargs or {}))
+
+
+def _is_clamped(term: np.ndarray) -> bool:
+    return bool((term["low"] > -np.inf).any() or (term["high"] < np.inf).any())
+
+
+def _pair(value: int | Sequence[int]) -> Pair:
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+def _clamp(x: Value, min_val: float = 0.0, max_val: float = np.inf, inplace: bool = False) -> Value:
+    term = x.plain().copy()
+    term["low"], term["high"] = term["low"].clip(min_val, max_val), term["high"].clip(min_val, max_val)
+    return x.of(term)
+
+
+def _conv(x: Value, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> Value:
+    require(isinstance(weight, nn.Parameter) and bias is None, "a convolution with a bias or a computed weight")
+    require(groups == 1 or groups == x.channels == len(weight), "a grouped convolution")
+    require(weight.shape[1] * groups == x.channels, "a convolution of the wrong width")
+    require(x.offset == (0, 0) or _pair(padding) == (0, 0), "two paddings")
+    kernel, stride, dilation, padding = _pair(weight.shape[2:]), _pair(stride), _pair(dilation), _pair(padding)
+    rows, columns = ((x.sides[i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1 for i in (0, 1))
+    require(min(rows, columns) > 0, "an image smaller than a kernel")
+    padding = (padding[0] - x.offset[0], padding[1] - x.offset[1])
+    window = Window(x.sides, (rows, columns), kernel, stride, dilation, padding)
+    return x.trace.emit(DENSE if groups == 1 else DEPTHWISE, x.plain(shifted=True), len(weight), window, weight)
+
+
+def _pad(x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Value:
+    shifts = len(pad) == 4 and -pad[0] == pad[1] >= 0 and -pad[2] == pad[3] >= 0
+    require(shifts and mode == "constant" and not value, "padding other than a shift")
+    return Value(x.trace, [x.plain()], x.channels, x.sides, (pad[3], pad[1]))
+
+
+def _max_pool(x: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **rest: Any) -> Value:
+    require(not rest.get("return_indices"), "a pool's indices")
+    output = F.max_pool2d(torch.ones(1, *x.sides), kernel_size, stride, padding, dilation, **rest).shape[1:]
+    window = Window(x.sides, *map(_pair, (output, kernel_size, stride or kernel_size, dilation, padding)))
+    return x.trace.emit(MAXIMUM, x.plain(), x.channels, window)
+
+
+def _avg_pool(x: Value, kernel: Any, stride: Any = None, padding: Any = 0, ceil: bool = False, *rest: Any) -> Value:
+    # PyTorch itself says what each window is divided by, whatever the options.
+    ones = torch.ones(1, *x.sides)
+    shares = F.avg_pool2d(ones, kernel, stride, padding, ceil, *rest)
+    shares /= F.avg_pool2d(ones, kernel, stride, padding, ceil, divisor_override=1)
+    window = Window(x.sides, *map(_pair, (shares.shape[1:], kernel, stride or kernel, 1, padding)))
+    return x.trace.emit(AVERAGE, x.plain(), x.channels, window, shares)
+
+
+def _batch_norm(
+    x: Value, mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, training: bool, momentum: float, eps: float
+) -> Value:
+    trace, term = x.trace, x.plain(clamped=False)
+    require(training == trace.batch_statistics, "a norm that is in another mode than the network")
+    require(mean is None or all(mean is not norm.mean for norm in trace.norms), "a norm that is used twice")
+    require((weight is None) == (bias is None), "a norm with a scale and no shift")
+    planes = set(term["plane"].tolist())
+    is_own = len(planes) == len(term) and trace.steps and min(planes) >= trace.steps[0].output
+    term = term.copy() if is_own and not planes & trace.read and not planes & trace.normed else x.copy().terms[0]
+    term["normed"] = True
+    trace.normed.update(term["plane"].tolist())
+    trace.norms.append(Norm(term["plane"], mean, var, weight, bias, momentum, eps))
+    return x.of(term)
+
+
+def _cat(values: Sequence[Value], dim: int = 0) -> Value:
+    require(dim == 1 and len({value.sides for value in values}) == 1, "a concatenation of other than channels")
+    return values[0].of(np.concatenate([value.plain() for value in values]))
+
+
+def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
+    require(not (training and p), "dropout")
+    return x
+
+
+_RULES: dict[Callable[..., Any], Callable[..., Value]] = {
+    F.relu: _clamp,
+    F.hardtanh: _clamp,
+    F.conv2d: _conv,
+    F.pad: _pad,
+    F.max_pool2d: _max_pool,
+    F.avg_pool2d: _avg_pool,
+    F.batch_norm: _batch_norm,
+    F.dropout: _dropout,
+    F.dropout2d: _dropout,
+    torch.cat: _cat,
+    torch.channel_shuffle: lambda x, groups: x.of(x.plain().reshape(groups, -1).T.ravel()),
+}
+
+
+def gate(slot: int) -> Gate:
+    return Gate(UNGATED + 1 + slot)
