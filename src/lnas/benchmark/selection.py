@@ -59,6 +59,10 @@ def interval(values: ArrayLike, digits: int = 2) -> str:
     return f"{sample.mean():.{digits}f} ± {stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample):.{digits}f}"
 
 
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def compare_shortlists(table: Table, seeds: range) -> None:
     print(f"\n{M} from each of {len(seeds)} pools of {POOL:,}; the best of them by validation is kept.\n")
     print(
@@ -80,7 +84,7 @@ def compare_shortlists(table: Table, seeds: range) -> None:
                 kept.setdefault(method, []).append(rows[max(picks, key=truth.item)])
         for method, found in kept.items():
             regrets = (interval(base - valid[found], 3) for base in (np.array(best), valid[kept["top-M"]]))
-            print("", proxy, method, *regrets, interval(valid[found]), interval(test[found]), "", sep=" | ", flush=True)
+            print_row(proxy, method, *regrets, interval(valid[found]), interval(test[found]))
 
 
 def compare_searches(table: Table, seeds: range) -> None:
@@ -101,7 +105,7 @@ def compare_searches(table: Table, seeds: range) -> None:
             hits = int(np.sum(valid[found] == valid.max()))
             low, high = stats.binomtest(hits, len(seeds)).proportion_ci(method="wilson")
             share = f"{hits / len(seeds):.0%} ({low:.0%} to {high:.0%})"
-            print("", data, method, share, interval(valid[found]), interval(test[found]), "", sep=" | ", flush=True)
+            print_row(data, method, share, interval(valid[found]), interval(test[found]))
 
 
 def main() -> None:

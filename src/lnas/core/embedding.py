@@ -107,7 +107,7 @@ class Embedding:
             counts += settings.gamma**hop * ((reach | reach.T) @ members).astype(float)
         counts *= np.sqrt([settings.gamma_in if side == "in" else settings.gamma_out for side, _ in axes])
         names = [f"{side} {degree}" for side, degree in axes]
-        flows = [tuple([pair for pair in zip(names, row, strict=True) if pair[1]]) for row in counts.tolist()]
+        flows = [tuple([pair for pair in zip(names, row.tolist(), strict=True) if pair[1]]) for row in counts]
         return flows, (degrees["in"] + degrees["out"]).tolist()
 
 
