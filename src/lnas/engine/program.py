@@ -81,6 +81,10 @@ class Program:
         self.momenta = np.repeat([norm.momentum for norm in tracked], [len(norm.planes) for norm in tracked])
         self.parameters: list[Any] = [*layout.weights, *self.gammas, *self.betas]
         self.images = self.passes = 0
+        # With no image there is nothing to do but compile, or load, the kernels: start-up is then counted as such.
+        sweeps.schedule(self.tape, self.tape.open, self.outputs, self.valid, self.stale, self.run)
+        self._sweep(sweeps.BLOCKWISE, self.tape)
+        self.valid[:] = False
 
     def __call__(self, images: Tensor, gates: Tensor | None) -> list[Tensor]:
         return list(_Function.apply(self, images, gates, *self.parameters))

@@ -1,6 +1,6 @@
 """What every search space shares. A space lists its nodes and builds networks; the rest follows from those."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, groupby, product
@@ -153,8 +153,8 @@ class Space:
                 break
         return self.join([edges])
 
-    def canonical(self, architecture: Architecture) -> Hashable:
-        """Equal for two architectures exactly when they are the same network."""
+    def canonical(self, architecture: Architecture) -> Architecture:
+        """One representative for all the architectures that are the same network."""
         return architecture
 
     def levels(self) -> list[Node]:

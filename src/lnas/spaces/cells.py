@@ -1,6 +1,6 @@
 """What the spaces of NASNet's family share: cells that read the last two layers and concatenate their nodes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from torch import nn
@@ -31,12 +31,12 @@ def reductions(cells: int) -> tuple[int, int]:
 class CellSpace(Space):
     """Its nodes are interchangeable, and a cell may have any number of them."""
 
-    def canonical(self, architecture: Architecture) -> Hashable:
+    def canonical(self, architecture: Architecture) -> Architecture:
         """The least of the numberings of each cell's nodes."""
         if architecture.omitted:
             return architecture
         cells = ([edge for edge in architecture.edges if edge.group == group] for group in architecture.groups)
-        return tuple(min(_numberings(edges, {0: 0, 1: 1})) for edges in cells)
+        return self.join(min(_numberings(edges, {0: 0, 1: 1})) for edges in cells)
 
     def check_nodes(self, group: str, blocks: list[list[Edge]]) -> None:
         for target, block in enumerate(blocks, start=2):
@@ -44,10 +44,10 @@ class CellSpace(Space):
                 raise InputError(f"Node {target} of the {group} cell needs two edges, not both of them none.")
 
 
-def _numberings(edges: Sequence[Edge], numbers: dict[int, int]) -> Iterator[tuple[Hashable, ...]]:
+def _numberings(edges: Sequence[Edge], numbers: dict[int, int]) -> Iterator[tuple[Edge, ...]]:
     waiting = {edge.target for edge in edges} - set(numbers)
     ready = {
-        node: tuple(sorted((numbers[e.source], e.operation) for e in edges if e.target == node))
+        node: sorted(Edge(e.group, len(numbers), numbers[e.source], e.operation) for e in edges if e.target == node)
         for node in waiting
         if all(e.source in numbers for e in edges if e.target == node)
     }
@@ -57,7 +57,7 @@ def _numberings(edges: Sequence[Edge], numbers: dict[int, int]) -> Iterator[tupl
     for node, block in ready.items():
         if block == min(ready.values()):
             for rest in _numberings(edges, numbers | {node: len(numbers)}):
-                yield (block, *rest)
+                yield (*block, *rest)
 
 
 class Stack:

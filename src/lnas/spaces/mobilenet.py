@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from torch import nn
 
@@ -20,6 +20,12 @@ STEM, FIRST, HEAD = 32, 16, 1280
 STAGES = ((24, 4, 2), (40, 4, 2), (80, 4, 2), (96, 4, 1), (192, 4, 2), (320, 1, 1))
 LAYERS = [(width, stride if i == 0 else 1, i > 0) for width, depth, stride in STAGES for i in range(depth)]
 """Width, stride, and whether the layer keeps its shape, so that it has a residual and may be dropped."""
+
+
+def _kept(cells: int) -> list[int]:
+    """The first layer of each stage, then the second of each, and so on."""
+    places = [place for _, depth, _ in STAGES for place in range(depth)]
+    return sorted(range(len(LAYERS)), key=places.__getitem__)[:cells]
 
 
 def mbconv(source: int, target: int, stride: int, affine: bool, expansion: int, kernel: int) -> nn.Module:
@@ -51,25 +57,27 @@ class MobileLayer(Layer):
 
 @settings
 class MobileSpace(Space):
-    """`channels` is the stem's width, and every other width scales with it. Depth is chosen by dropping layers.
+    """`channels` is the stem's width, and every other width scales with it. With fewer than 21 `cells`,
+    the stages lose their last layers.
 
     An operation's factory takes (source channels, target channels, stride, affine).
     """
 
     name: ClassVar[str] = "mobilenet"
     table: ClassVar[Mapping[str, Callable[..., nn.Module]]] = MBCONVS
-    smallest: ClassVar[Size] = Size(4, len(LAYERS))
+    smallest: ClassVar[Size] = Size(4, len(STAGES))
     largest: ClassVar[Size] = Size(STEM, len(LAYERS))
 
     channels: Count = STEM
-    cells: Literal[21] = 21
+    cells: Count = len(LAYERS)
     operations: tuple[str, ...] = (NONE, *MBCONVS)
 
     def layout(self) -> list[Node]:
-        return [
-            Node("layers", index + 1, {index: [name for name in self.choices if residual or name != NONE]})
-            for index, (_, _, residual) in enumerate(LAYERS)
-        ]
+        nodes = []
+        for index, (_, _, residual) in enumerate(LAYERS):
+            names = [name for name in self.choices if residual or name != NONE]
+            nodes.append(Node("layers", index + 1, {index: names if index in _kept(self.cells) else [NONE]}))
+        return nodes
 
     def assemble(self, blocks: Sequence[Block]) -> Architecture:
         """A layer that is not chosen yet takes its first choice, which drops it where that is allowed."""
@@ -83,15 +91,15 @@ class MobileSpace(Space):
 
     def check_size(self, size: Size, section: str) -> None:
         super().check_size(size, section)
-        if size.cells != len(LAYERS):
-            raise InputError(f"{section}.cells={size.cells}: space={self.name} always has {len(LAYERS)} layers.")
+        if size.cells > len(LAYERS):
+            raise InputError(f"{section}.cells={size.cells}: space={self.name} has at most {len(LAYERS)} layers.")
 
     def build(self, architecture: Architecture, task: Task, size: Size, search: bool, auxiliary: bool) -> Network:
         def scaled(width: int) -> int:
             return round(width * size.channels / STEM)
 
         def layer(index: int, source: int, target: int, stride: int, residual: bool) -> Layer:
-            edges = [edge for edge in architecture.edges if edge.source == index]
+            edges = [edge for edge in architecture.edges if edge.source == index and index in _kept(size.cells)]
             return MobileLayer(edges, lambda e: self.operation(e.operation, source, target, stride, not search), residual)
 
         source = scaled(FIRST)

@@ -1,0 +1,144 @@
+"""Shapley values of a cooperative game: truncated Monte-Carlo (Algorithm 1 of Shapley-NAS), and exact."""
+
+from collections.abc import Callable, Iterable, Iterator
+from math import comb, isfinite
+from typing import Literal, NamedTuple, SupportsFloat
+
+import numpy as np
+import pydantic
+
+from lnas.core.errors import InputError
+from lnas.core.settings import Count, Natural, Probability, checked
+
+Game = Callable[[np.ndarray], SupportsFloat]
+"""V: the worth of a coalition, given a boolean array that says which players are present."""
+Sampling = Literal["independent", "latin"]
+
+MAX_EXACT_PLAYERS = 16
+
+
+class ShapleyValues(NamedTuple):
+    values: np.ndarray
+    """φ, by player."""
+    stderr: np.ndarray
+    """Infinite after a single permutation. It treats permutations as independent, so it is cautious for `latin`."""
+
+    @classmethod
+    def of(cls, marginals: np.ndarray) -> "ShapleyValues":
+        """From one row of marginal contributions for each permutation."""
+        count, players = marginals.shape
+        stderr = marginals.std(0, ddof=1) / np.sqrt(count) if count > 1 else np.full(players, np.inf)
+        return cls(marginals.mean(0), stderr)
+
+
+def shapley_values(
+    game: Game,
+    n_players: int,
+    permutations: int = 100,
+    threshold: float | None = None,
+    seed: int = 0,
+    sampling: Sampling = "independent",
+) -> ShapleyValues:
+    """Remove the players in `permutations` random orders, and credit each with the drop that it causes.
+
+    An order ends once V is at most `threshold` (η) times V of all players. None turns that off.
+    """
+    try:
+        orders = _checked_orders(
+            n_players=n_players, permutations=permutations, threshold=threshold, seed=seed, sampling=sampling
+        )
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{problem['loc'][0]}={problem['input']!r}: {problem['msg']}.") from None
+    return ShapleyValues.of(np.array([walk(game, order, threshold).marginals for order in orders]))
+
+
+@checked
+def _checked_orders(
+    n_players: Count, permutations: Count, threshold: Probability | None, seed: Natural, sampling: Sampling
+) -> np.ndarray:
+    return removal_orders(n_players, permutations, sampling, np.random.default_rng(seed))
+
+
+def removal_orders(players: int, count: int, sampling: Sampling, rng: np.random.Generator) -> np.ndarray:
+    """`count` permutations, each of them uniformly random.
+
+    `latin` draws them together. The players are dealt into as many groups as there are permutations, and a Latin
+    square puts each group once in each place, so that every player is removed early as often as any other.
+    """
+    if sampling == "independent":
+        return np.array([rng.permutation(players) for _ in range(count)])
+    orders = []
+    for rows in np.array_split(np.arange(count), -(-count // players)):
+        side = len(rows)
+        groups, columns = np.array_split(rng.permutation(players), side), rng.permutation(side)
+        for row in rng.permutation(side):
+            orders.append(np.concatenate([rng.permutation(groups[group]) for group in (row + columns) % side]))
+    return np.array(orders)
+
+
+class Walk(NamedTuple):
+    marginals: np.ndarray
+    whole: float
+    """V(N)."""
+    removals: int
+
+
+def walk(game: Game, order: np.ndarray, threshold: float | None, lookahead: int = 1) -> Walk:
+    """One permutation of Algorithm 1. The removal that crosses the threshold keeps its credit.
+
+    `lookahead` coalitions are requested before any is read, so that a device need not wait for the host after each.
+    """
+
+    def worths() -> Iterator[float]:
+        place = np.argsort(order)
+        for first in range(0, len(order) + 1, lookahead):
+            queued = [game(place >= gone) for gone in range(first, min(first + lookahead, len(order) + 1))]
+            yield from map(_finite, queued)
+
+    stream, marginals, removals = worths(), np.zeros(len(order)), 0
+    whole = before = next(stream)
+    while removals < len(order) and (threshold is None or before > threshold * whole):
+        after = next(stream)
+        marginals[order[removals]], before = before - after, after
+        removals += 1
+    return Walk(marginals, whole, removals)
+
+
+def _finite(worth: SupportsFloat) -> float:
+    if not isfinite(value := float(worth)):
+        raise InputError(f"The game returned {value}. The worth of every coalition must be a finite number.")
+    return value
+
+
+def check_enumerable(players: int) -> None:
+    if players > MAX_EXACT_PLAYERS:
+        raise InputError(
+            f"Exact Shapley values need all 2^{players} coalitions of {players} players, and the limit is "
+            f"{MAX_EXACT_PLAYERS} players. Sample instead, or use fewer operations or blocks."
+        )
+
+
+def coalition_worths(game: Game, players: int, codes: Iterable[int]) -> np.ndarray:
+    """V of the coalitions in `codes`, and zero for the others. Bit i of a code says whether player i is present."""
+    check_enumerable(players)
+    worths, bits = np.zeros(1 << players), 1 << np.arange(players)
+    for code in codes:
+        worths[code] = _finite(game(code & bits > 0))
+    return worths
+
+
+def exact_values(worths: np.ndarray) -> ShapleyValues:
+    players, codes = len(worths).bit_length() - 1, np.arange(len(worths))
+    sizes = (codes[:, None] >> np.arange(players) & 1).sum(1)
+    weights = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
+    values = []
+    for bit in 1 << np.arange(players):
+        without = codes[codes & bit == 0]
+        values.append(weights[sizes[without]] @ (worths[without | bit] - worths[without]))
+    return ShapleyValues(np.array(values), np.zeros(players))
+
+
+def exact_shapley_values(game: Game, n_players: int) -> ShapleyValues:
+    """By enumerating all coalitions, for at most MAX_EXACT_PLAYERS players."""
+    return exact_values(coalition_worths(game, n_players, range(1 << n_players)))

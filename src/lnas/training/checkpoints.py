@@ -1,0 +1,57 @@
+"""Checkpoints that are written atomically, hold only plain types and tensors, and carry a format version."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from lnas.core import storage
+from lnas.core.errors import InputError
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # The reader raises whatever a cut or foreign file happens to trip.
+        raise InputError(
+            f"The checkpoint {path} is damaged ({type(error).__name__}). Restore it from a copy, or delete it to "
+            "repeat that stage. Nothing was changed."
+        ) from error
+    storage.check_format(path, checkpoint.get("format") if isinstance(checkpoint, dict) else None)
+    return checkpoint
+
+
+class AtomicIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        # In memory first, so that a full disk is a plain OSError.
+        buffer = io.BytesIO()
+        torch.save({"format": storage.FORMAT, **checkpoint}, buffer)
+        storage.write(Path(path), buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
+        return load(Path(path))
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({name: None for row in rows for name in row}))
+    writer.writeheader()
+    writer.writerows(rows)
+    storage.write(path, text.getvalue())
+
+
+class EveryEpoch(pl.callbacks.Checkpoint):
+    """Saves after all other end-of-epoch hooks. The metrics are written whole, so a resumed run repeats no row."""
+
+    def __init__(self, checkpoint: Path, metrics: Path) -> None:
+        self.checkpoint, self.metrics = checkpoint, metrics
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            write_csv(self.metrics, module.history)
+        trainer.save_checkpoint(self.checkpoint)

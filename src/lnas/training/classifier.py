@@ -1,0 +1,159 @@
+"""The one module that trains networks: retraining, proxy training and, through a subclass, supernets."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from lnas.core.errors import DivergedError
+from lnas.core.task import Task
+from lnas.data.base import Batch
+from lnas.engine.executor import Compile, Executor
+from lnas.nn.network import Network
+from lnas.training import metrics
+from lnas.training.recipe import Recipe
+
+CHECK_EVERY = 25
+"""Steps between looks at the loss, each of which makes the host wait for the device."""
+
+
+def seed_torch(*keys: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+class Classifier(pl.LightningModule):
+    """Each epoch's randomness comes from (seed, epoch, rank), so a resumed run repeats an uninterrupted one."""
+
+    droppable: Tensor
+
+    def __init__(
+        self, network: Network, task: Task, recipe: Recipe | None = None, seed: int = 0, compile: Compile = "auto"
+    ) -> None:
+        super().__init__()
+        self.network, self.task, self.recipe, self.seed = network, task, recipe or Recipe(), seed
+        self.executor = Executor(network, compile)
+        # As in DARTS, an identity is never dropped.
+        kinds = [not isinstance(operation, nn.Identity) for operation in network.operations]
+        self.register_buffer("droppable", torch.tensor(kinds, dtype=torch.float32)[:, None], persistent=False)
+        self.history: list[dict[str, float]] = []
+        """One row of metrics for each epoch."""
+        self.best: dict[str, Any] = {}
+
+    def forward(self, inputs: Any) -> Tensor:
+        return self.executor(inputs, self.gates(inputs))[0]
+
+    def gates(self, inputs: Any) -> Tensor | None:
+        if not (self.training and self.recipe.drop_path):
+            return None
+        keep = 1 - self.droppable * self.recipe.drop_path * self.current_epoch / self.epochs
+        examples = len(inputs if isinstance(inputs, Tensor) else inputs[0])
+        return (torch.rand(len(keep), examples, device=keep.device) < keep) / keep
+
+    @property
+    def epochs(self) -> int:
+        return max(self.trainer.max_epochs or 1, self.current_epoch + 1)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.recipe.build_optimizer(self.network.parameters())
+
+    def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *given: Any, **named: Any) -> None:
+        if clip := self.trainer.gradient_clip_val or self.recipe.clip:
+            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], clip, foreach=True)
+
+    def on_train_epoch_start(self) -> None:
+        seed_torch(self.seed, self.current_epoch, self.global_rank)
+        self._sums = torch.zeros(2, dtype=torch.float64, device=self.device)
+        self._started = time.perf_counter() - self.executor.compile_seconds
+        self.history.append({"epoch": self.current_epoch + 1})
+
+    def on_train_batch_start(self, batch: Batch, index: int) -> None:
+        rate = self.recipe.rate(self.current_epoch + index / self.trainer.num_training_batches, self.epochs)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        inputs, labels = batch
+        logits, auxiliary = self.executor(inputs, self.gates(inputs))
+        loss = metrics.loss(logits, labels, self.task, self.recipe.label_smoothing)
+        self._sums[0] += loss.detach() * len(labels)
+        self._sums[1] += len(labels)
+        if auxiliary is None:
+            return loss
+        return loss + self.recipe.auxiliary_weight * metrics.loss(auxiliary, labels, self.task, self.recipe.label_smoothing)
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, index: int) -> None:
+        if self.trainer.is_last_batch or index + 1 == self.trainer.num_training_batches:
+            self._close_epoch()
+        elif index % CHECK_EVERY == 0:
+            self._require_finite(self._sums)
+
+    def _close_epoch(self) -> None:
+        """Before validation, callbacks and the checkpoint: they all need finite weights and one set of statistics."""
+        sums = self.add_ranks(self._sums)
+        statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
+        with torch.no_grad():
+            flat = torch._utils._flatten_dense_tensors(statistics)
+            if self.trainer.world_size > 1:
+                torch.distributed.broadcast(flat, 0)
+                torch._foreach_copy_(statistics, torch._utils._unflatten_dense_tensors(flat, statistics))
+            self._require_finite(sums, flat, torch._utils._flatten_dense_tensors(list(self.network.parameters())))
+        loss, examples = sums.tolist()
+        seconds = time.perf_counter() - self.executor.compile_seconds - self._started
+        self.record(train_loss=loss / examples, images=int(examples), seconds=seconds)
+
+    def _require_finite(self, *tensors: Tensor) -> None:
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise DivergedError(
+                f"The loss or the weights stopped being finite in epoch {self.current_epoch + 1}. "
+                f"Try a learning_rate below {self.recipe.learning_rate:g}."
+            )
+
+    def add_ranks(self, tensor: Tensor) -> Tensor:
+        return torch.as_tensor(self.trainer.strategy.reduce(tensor.clone(), reduce_op="sum"))
+
+    def record(self, **values: float) -> None:
+        """Add to this epoch's row. The values are the same on all ranks."""
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self.history[-1].update(values)
+
+    def on_train_epoch_end(self) -> None:
+        row = self.history[-1]
+        self.log_dict({k: float(v) for k, v in row.items() if k not in ("epoch", "valid")}, rank_zero_only=True)
+
+    def on_validation_epoch_start(self) -> None:
+        self._tally = metrics.Tally(self.task, self.device)
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        self._tally.add(self(batch[0]), batch[1])
+
+    def on_validation_epoch_end(self) -> None:
+        result = self._tally.result(self.add_ranks)
+        self.log("valid", result["metric"], rank_zero_only=True)
+        self.record(valid=result["metric"], valid_loss=result["loss"])
+        is_best = result["metric"] >= self.best.get("valid", -math.inf) and not self.trainer.sanity_checking
+        if self.recipe.keep_best and is_best:
+            weights = {name: value.clone() for name, value in self.network.state_dict().items()}
+            self.best = {"valid": result["metric"], "weights": weights}
+
+    def on_test_epoch_start(self) -> None:
+        self.on_validation_epoch_start()
+
+    def test_step(self, batch: Batch, index: int) -> None:
+        self.validation_step(batch, index)
+
+    def on_test_epoch_end(self) -> None:
+        self.log("test", self._tally.result(self.add_ranks)["metric"], rank_zero_only=True)
+
+    def on_fit_end(self) -> None:
+        if self.best:
+            self.network.load_state_dict(self.best["weights"])
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(history=self.history, best=self.best)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history, self.best = checkpoint["history"], checkpoint["best"]

@@ -1,0 +1,110 @@
+"""The processes of a run and their devices. Ranks are started by torchrun or by `lnas.cli.launch`."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, TypeVar
+
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor, distributed
+
+from lnas.core.errors import InputError
+from lnas.core.settings import Count, settings
+
+T = TypeVar("T")
+PATIENCE = timedelta(days=14)
+"""A rank may wait this long for a slow one. A dead one is noticed at once, by its closed connection."""
+
+
+@settings
+class Hardware:
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    devices: Count | Literal["auto", -1] | tuple[int, ...] = 1
+    """On each node. `auto` is every GPU, or two CPU processes."""
+    num_nodes: Count = 1
+    precision: Literal[32, "32", "32-true", 16, "16-mixed", "bf16", "bf16-mixed"] = "32-true"
+    threads: Count | None = None
+    """For each process. None divides the cores between the ranks of a node."""
+    lookahead: Count = 1
+    """Coalitions queued on the device before the host reads their results. It changes no value."""
+
+    def resolve(self) -> list[torch.device]:
+        """The device of each rank on a node."""
+        gpus = torch.cuda.device_count() if self.accelerator != "cpu" else 0
+        if self.accelerator in ("gpu", "cuda") and not gpus:
+            raise InputError("hardware=gpu needs a CUDA device, and PyTorch finds none. Use hardware=cpu.")
+        count = (gpus or 2) if self.devices in ("auto", -1) else self.devices
+        indices = count if isinstance(count, tuple) else range(int(os.environ.get("LOCAL_WORLD_SIZE", count)))
+        if isinstance(count, int) and self.devices not in (1, "auto", -1) and len(indices) != count:
+            raise InputError(f"trainer.devices={count}, but the launcher started {len(indices)} processes on this node.")
+        if gpus and not all(0 <= index < gpus for index in indices):
+            raise InputError(f"trainer.devices={self.devices}, but this machine has {gpus} GPUs.")
+        return [torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    devices: tuple[torch.device, ...] = (torch.device("cpu"),)
+    rank: int = 0
+    world: int = 1
+    group: Any = None
+    """A gloo group for Python objects, which waits on the host and not on a device."""
+
+    @classmethod
+    def join(cls, hardware: Hardware) -> "Cluster":
+        devices, world = tuple(hardware.resolve()), int(os.environ.get("WORLD_SIZE", 1))
+        if hardware.threads:
+            torch.set_num_threads(hardware.threads)
+        if hardware.num_nodes > 1 and world != hardware.num_nodes * len(devices):
+            raise InputError(
+                f"trainer.num_nodes={hardware.num_nodes} needs a launcher. Start lnas on each node with "
+                f"torchrun --nnodes {hardware.num_nodes} --nproc-per-node {len(devices)} ... -m lnas.run ..."
+            )
+        if world == 1:
+            return cls(devices[:1])
+        device = devices[int(os.environ["LOCAL_RANK"])]
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        return cls(devices, distributed.get_rank(), world, distributed.new_group(backend="gloo", timeout=PATIENCE))
+
+    @property
+    def device(self) -> torch.device:
+        return self.devices[self.rank % len(self.devices)]
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def alone(self) -> "Cluster":
+        """This rank's device by itself."""
+        return Cluster((self.device,))
+
+    def share(self, value: T) -> T:
+        """Rank 0's value."""
+        box = [value]
+        if self.world > 1:
+            distributed.broadcast_object_list(box, 0, self.group)
+        return box[0]
+
+    def add(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.cpu().clone()
+        if self.world > 1:
+            distributed.all_reduce(tensor, group=self.group)
+        return tensor
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        on_gpu = self.device.type == "cuda"
+        arguments: dict[str, Any] = {
+            "accelerator": self.device.type,
+            "devices": [device.index for device in self.devices] if on_gpu else len(self.devices),
+            "num_nodes": self.world // len(self.devices),
+        }
+        # Naming the environment keeps Lightning from starting ranks, or taking over SLURM's signals, by itself.
+        if self.world == 1:
+            return arguments | {"plugins": [LightningEnvironment()]}
+        # Buffers are shared once an epoch. Sharing them in every forward pass would hang uneven validation.
+        strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False, timeout=PATIENCE)
+        return arguments | {"plugins": [TorchElasticEnvironment()], "strategy": strategy}

@@ -1,0 +1,128 @@
+"""Scoring candidates, by training them or by looking them up."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from filelock import FileLock, Timeout
+
+from lnas.core import storage
+from lnas.core.architecture import Architecture
+from lnas.core.errors import DivergedError
+from lnas.data.base import Data, Split, digest
+from lnas.data.table import Table
+from lnas.engine.executor import Compile
+from lnas.spaces.base import Space
+from lnas.training.classifier import Classifier, seed_torch
+from lnas.training.fitting import Fitter
+from lnas.training.recipe import Recipe
+
+
+class Outcome(NamedTuple):
+    score: float | None
+    """The validation metric, or None if training diverged."""
+    seconds: float = 0.0
+    curve: Sequence[float] = ()
+    """The validation metric after each epoch, where it was asked for."""
+
+    @property
+    def value(self) -> float:
+        return math.nan if self.score is None else self.score
+
+
+class Evaluator(Protocol):
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
+        """Every rank calls this with the same architectures and gets the same outcomes."""
+
+
+@dataclass(frozen=True)
+class TableEvaluator:
+    table: Table
+
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
+        outcomes = []
+        for architecture in architectures:
+            outcomes.append(Outcome(self.table.score(architecture)))
+            on_done()
+        return outcomes
+
+
+@dataclass(frozen=True)
+class TrainingEvaluator:
+    """Trains each candidate on one device and saves its outcome at once.
+
+    An outcome's file is named for everything that decides it. Ranks, and the jobs of a sweep, claim a candidate by
+    locking its file in `shared`, so none is trained twice and a slow one holds nobody up.
+    """
+
+    space: Space
+    data: Data
+    recipe: Recipe
+    fitter: Fitter
+    arguments: Mapping[str, Any]
+    """For the Trainer, with `max_epochs`."""
+    folder: Path
+    shared: Path | None = None
+    seed: int = 0
+    compile: Compile = "auto"
+    curves: bool = False
+
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
+        cells = [self.space.canonical(architecture) for architecture in architectures]
+        outcomes: dict[Architecture, Outcome] = {}
+        for timeout in (0, -1):  # First whatever is free, then wait for what others are training.
+            for cell in cells:
+                if cell not in outcomes and (outcome := self._outcome(cell, timeout)):
+                    outcomes[cell] = outcome
+                    on_done()
+        return self.fitter.cluster.share([outcomes[cell] for cell in cells])
+
+    @cached_property
+    def _splits(self) -> tuple[Split, Split | None]:
+        return self.data.holdout(self.recipe.valid_fraction, self.recipe.subsample)
+
+    @cached_property
+    def _conditions(self) -> str:
+        # A factory's own repr holds its address, which differs in every process.
+        space = {name: getattr(self.space, name) for name in self.space.__dataclass_fields__}  # type: ignore[attr-defined]
+        space |= {"custom": sorted(self.space.custom), "blocks": None, "operations": None}
+        recipe, arguments = sorted(vars(self.recipe).items()), sorted(self.arguments.items())
+        return digest(self.data.fingerprint(), sorted(space.items()), recipe, arguments, self.seed, self.curves)
+
+    def _outcome(self, cell: Architecture, timeout: float) -> Outcome | None:
+        name = digest(self._conditions, str(cell)) + ".json"
+        own, common = self.folder / name, (self.shared or self.folder) / name
+        if not own.exists():
+            try:
+                with FileLock(common.parent / ".locks" / common.stem, timeout=timeout):
+                    if not common.exists():
+                        storage.write_json(common, {"architecture": str(cell), **self._train(cell)._asdict()})
+                    if not own.exists():
+                        storage.write(own, common.read_bytes())
+            except Timeout:
+                return None
+        saved = storage.read_json(own)
+        return Outcome(saved["score"], saved["seconds"], saved["curve"])
+
+    def _train(self, cell: Architecture) -> Outcome:
+        started, task, (train, valid) = time.perf_counter(), self.data.task, self._splits
+        assert valid is not None
+        seed_torch(self.seed)
+        network = self.space.network(cell, task, self.space.size, auxiliary=self.recipe.auxiliary_weight > 0)
+        module = Classifier(network, task, self.recipe, self.seed, self.compile)
+        fitter = replace(self.fitter, cluster=self.fitter.cluster.alone(), folder=None)
+        score = None
+        try:
+            watched = valid if self.curves or self.recipe.keep_best else None
+            fitter.fit("candidate", module, train, watched, **self.arguments)
+            result = fitter.evaluate(module, task, valid, self.recipe.batch_size)
+            score = result["metric"] if math.isfinite(result["loss"]) else None
+        except DivergedError:
+            pass
+        seconds = time.perf_counter() - started - module.executor.compile_seconds
+        module.executor.programs.clear()  # Lightning's reference cycles would keep their buffers until a collection.
+        return Outcome(score, seconds, [row["valid"] for row in module.history if "valid" in row])

@@ -1,0 +1,112 @@
+"""Fits and evaluates a module on a cluster, resuming from its checkpoint if there is one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import nn
+
+from lnas.core.task import Task
+from lnas.data.base import Batch, Split
+from lnas.data.batches import Batches
+from lnas.training.checkpoints import AtomicIO, EveryEpoch
+from lnas.training.classifier import Classifier
+from lnas.training.cluster import Cluster
+from lnas.training.metrics import Tally
+
+RESERVED = frozenset(
+    ["callbacks", "plugins", "strategy", "logger", "enable_checkpointing", "use_distributed_sampler", "barebones"]
+)
+"""The Trainer arguments that runs depend on, and that `trainer.*` therefore cannot set."""
+
+
+class Sample(Split):
+    """At most `count` random items of a split."""
+
+    def __init__(self, split: Split, count: int) -> None:
+        self.split, self.indices = split, np.random.default_rng(0).permutation(len(split))[:count]
+        self.streaming = split.streaming
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
+        return self.split.batch(self.indices[indices], device, rng)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    cluster: Cluster
+    batch_size: int
+    """For recipes that name none."""
+    folder: Path | None = None
+    """Where checkpoints and metrics go. None keeps nothing."""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """For every Trainer."""
+    logger: Callable[..., Any] | None = None
+
+    def trainer(self, stage: str, callbacks: Sequence[pl.Callback] = (), **arguments: Any) -> pl.Trainer:
+        options = self.cluster.trainer_arguments()
+        options["plugins"].append(AtomicIO())
+        logger = False
+        if self.folder:
+            callbacks = [*callbacks, EveryEpoch(self._checkpoint(stage), self.folder / "metrics" / f"{stage}.csv")]
+            if self.logger:
+                logger = self.logger(save_dir=str(self.folder), name="logs", version=stage)
+        options |= {
+            "logger": logger,
+            "enable_checkpointing": bool(self.folder),
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+            "num_sanity_val_steps": 0,
+            "use_distributed_sampler": False,
+            "inference_mode": False,
+        }
+        return pl.Trainer(callbacks=list(callbacks), **options | dict(self.arguments) | arguments)
+
+    def resume_from(self, stage: str) -> Path | None:
+        path = self._checkpoint(stage) if self.folder else None
+        return path if path and self.cluster.share(path.exists()) else None
+
+    def fit(
+        self,
+        stage: str,
+        module: Classifier,
+        train: Split,
+        valid: Split | None,
+        callbacks: Sequence[pl.Callback] = (),
+        **arguments: Any,
+    ) -> None:
+        recipe = module.recipe
+        size = recipe.batch_size or self.batch_size
+        if valid is None:
+            arguments["limit_val_batches"] = 0
+        self.trainer(stage, callbacks, **arguments).fit(
+            module,
+            self.batches(train.augmented(recipe.cutout, recipe.jitter), size, train=True, seed=module.seed),
+            None if valid is None else self.batches(valid, size, train=False),
+            ckpt_path=self.resume_from(stage),
+        )
+
+    def batches(self, split: Split, size: int, train: bool, seed: int = 0) -> Batches:
+        cluster = self.cluster
+        if not train and min(len(split), size) < cluster.world:
+            cluster = cluster.alone()  # Lightning refuses a rank without a batch, so each takes them all.
+        return Batches(split, size, train=train, seed=seed, device=cluster.device, rank=cluster.rank, world=cluster.world)
+
+    def evaluate(self, model: nn.Module, task: Task, split: Split, size: int | None = None) -> dict[str, Any]:
+        batches, tally = self.batches(split, size or self.batch_size, train=False), Tally(task, self.cluster.device)
+        model.to(self.cluster.device).eval()
+        with torch.no_grad():
+            for inputs, labels in batches:
+                tally.add(model(inputs), labels)
+        model.cpu()
+        return tally.result(self.cluster.add if batches.world > 1 else None)
+
+    def _checkpoint(self, stage: str) -> Path:
+        assert self.folder
+        return self.folder / "checkpoints" / f"{stage}.ckpt"

@@ -1,0 +1,53 @@
+"""How a network is trained."""
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from lnas.core.settings import Fraction, Natural, NonNegative, Positive, Probability, settings
+
+
+@settings
+class Recipe:
+    optimizer: Literal["sgd", "nesterov", "adam"] = "sgd"
+    learning_rate: Positive = 0.05
+    final_learning_rate: NonNegative = 0.0
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    ramp_epochs: Natural = 0
+    momentum: Fraction = 0.9
+    weight_decay: NonNegative = 3e-4
+    clip: NonNegative = 5.0
+    """The largest gradient norm. 0 turns clipping off."""
+    label_smoothing: Fraction = 0.0
+    auxiliary_weight: NonNegative = 0.0
+    drop_path: Fraction = 0.0
+    """The chance of dropping an operation's output for an example, reached linearly by the last epoch."""
+    cutout: Probability = 0.0
+    """The square's side, as a share of the image's."""
+    jitter: Probability = 0.0
+    batch_size: Annotated[int, Field(ge=1)] | None = None
+    """Over all devices. None takes `data.batch_size`."""
+    valid_fraction: Fraction = 0.1
+    """The share of the training set that is held out, unless the data has a validation split of its own."""
+    subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    keep_best: bool = False
+    """End with the weights of the epoch that validated best, not the last."""
+
+    def rate(self, epoch: float, epochs: int) -> float:
+        """A function of progress alone, so that there is no scheduler state to restore."""
+        progress = epoch / epochs
+        shares = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress, "constant": 1}
+        rate = self.final_learning_rate + (self.learning_rate - self.final_learning_rate) * shares[self.schedule]
+        return rate * min(1, (int(epoch) + 1) / max(self.ramp_epochs, 1))
+
+    def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.optimizer == "adam":
+            return torch.optim.Adam(parameters, self.learning_rate, weight_decay=self.weight_decay, foreach=True)
+        nesterov = self.optimizer == "nesterov" and self.momentum > 0
+        return torch.optim.SGD(
+            parameters, self.learning_rate, self.momentum, 0, self.weight_decay, nesterov, foreach=True
+        )

@@ -1,0 +1,164 @@
+"""The Shapley update of α (Algorithm 2 of Shapley-NAS), as a callback."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from lnas.core import shapley
+from lnas.core.errors import InputError
+from lnas.core.settings import Count, Fraction, Natural, NonNegative, Positive, settings
+from lnas.data.base import Batch, Split
+from lnas.training import metrics
+from lnas.training.supernet import SupernetModule
+
+log = logging.getLogger(__name__)
+_ORDERS, _IMAGES = 11, 12
+
+
+@settings
+class Shapley:
+    warmup_epochs: Natural | None = None
+    """T₁. None takes half the epochs."""
+    permutations: Count = 64
+    """M."""
+    batch_size: Count = 16
+    """The images that score one permutation."""
+    threshold: Fraction | None = 0.5
+    """η. None turns truncation off."""
+    momentum: Fraction = 0.8
+    """μ."""
+    step_size: Positive = 0.1
+    """ε."""
+    sampling: Literal["latin", "independent", "exact"] = "latin"
+    smoothing: NonNegative = 0.25
+    """How far accuracy is blurred to lower its variance. 0 is plain accuracy."""
+    statistics: Literal["running", "batch"] = "running"
+    """Which statistics batch normalisation uses while a coalition is scored."""
+    masking: Fraction = 0.0
+    """Train the weights on random coalitions that lack up to this share of the players."""
+
+    def warmup(self, epochs: int) -> int:
+        warmup = epochs // 2 if self.warmup_epochs is None else self.warmup_epochs
+        if warmup >= epochs:
+            raise InputError(f"shapley.warmup_epochs={warmup} leaves none of trainer.max_epochs={epochs} to search in.")
+        return warmup
+
+
+class ShapleyUpdate(pl.Callback):
+    """After each epoch past the warm-up, estimates φ on validation batches and steps α along its momentum.
+
+    The batches come from `split`, or else from the trainer's validation loader. Ranks divide the permutations.
+    """
+
+    def __init__(self, settings: Shapley | None = None, split: Split | None = None, lookahead: int = 1) -> None:
+        self.settings, self.split, self.lookahead = settings or Shapley(), split, lookahead
+        self.velocity: Tensor | None = None
+        """s, the accumulated Shapley value."""
+        self.history: list[dict[str, Any]] = []
+        self.on_progress: Callable[[int, int], None] = lambda done, total: None
+
+    def on_fit_start(self, trainer: pl.Trainer, module: Any) -> None:
+        self.settings.warmup(module.epochs)
+        if self.settings.sampling == "exact":
+            shapley.check_enumerable(len(module.supernet.players))
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        if trainer.current_epoch < self.settings.warmup(module.epochs):
+            return
+        started = time.perf_counter() - module.executor.compile_seconds
+        estimate, counts = self.estimate(module, trainer.current_epoch)
+        seconds = time.perf_counter() - module.executor.compile_seconds - started
+        values, stderr = np.zeros((2, len(module.supernet.alpha)))
+        values[module.supernet.players], stderr[module.supernet.players] = estimate
+        signal = self.step(module.supernet.alpha, torch.from_numpy(values))
+        if not signal:
+            log.warning(f"Epoch {trainer.current_epoch + 1}: no signal. Every Shapley value is zero, so α is unchanged.")
+        self.history.append(
+            {
+                "epoch": trainer.current_epoch + 1,
+                "alpha": module.supernet.alpha.tolist(),
+                "values": values.tolist(),
+                "stderr": stderr.tolist() if np.isfinite(stderr).all() else None,
+                "signal": signal,
+                "seconds": seconds,
+                **counts,
+            }
+        )
+
+    def step(self, alpha: Tensor, values: Tensor) -> bool:
+        """One step of Algorithm 2, or none if the estimate has no direction."""
+        if not values.norm() > 1e-12:
+            return False
+        mu = self.settings.momentum
+        self.velocity = (1 - mu) * values / values.norm() + (0 if self.velocity is None else mu * self.velocity)
+        with torch.no_grad():
+            alpha += (self.settings.step_size * self.velocity / self.velocity.norm().clamp(min=1e-12)).to(alpha)
+        return True
+
+    def estimate(self, module: SupernetModule, epoch: int) -> tuple[shapley.ShapleyValues, dict[str, float]]:
+        """φ, with the images scored and the mean removals per permutation. Weights, buffers and modes stay as they are."""
+        s, supernet, trainer = self.settings, module.supernet, module.trainer
+        players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
+        draw, images = self._source(module), 0
+
+        def total(array: np.ndarray) -> np.ndarray:
+            """Ranks fill different rows, so their sum is exact."""
+            return module.add_ranks(torch.from_numpy(array).to(module.device)).cpu().numpy()
+
+        scoring = module.executor.scoring(supernet.gates(), supernet.owners, s.statistics == "batch")
+        with scoring as coalitions, trainer.precision_plugin.val_step_context():
+
+            def game(number: int) -> shapley.Game:
+                inputs, labels = draw(np.random.default_rng([_IMAGES, module.seed, epoch, number]))
+                logits = coalitions(inputs)
+
+                def worth(present: np.ndarray) -> Tensor:
+                    nonlocal images
+                    images += len(labels)
+                    return metrics.worth(logits(present), labels, module.task, s.smoothing)
+
+                return worth
+
+            if s.sampling == "exact":
+                worths = shapley.coalition_worths(game(0), players, range(rank, 1 << players, world))
+                return shapley.exact_values(total(worths)), {"images": int(total(np.array([images]))[0])}
+            rng = np.random.default_rng([_ORDERS, module.seed, epoch])
+            orders = shapley.removal_orders(players, s.permutations, s.sampling, rng)
+            rows = np.zeros((s.permutations, players + 2))
+            for number in range(rank, s.permutations, world):
+                before = images
+                walk = shapley.walk(game(number), orders[number], s.threshold, self.lookahead)
+                rows[number] = *walk.marginals, walk.removals, images - before
+                self.on_progress(number + 1, s.permutations)
+        rows = total(rows)
+        counts = {"removals": float(rows[:, -2].mean()), "images": int(rows[:, -1].sum())}
+        return shapley.ShapleyValues.of(rows[:, :-2]), counts
+
+    def _source(self, module: SupernetModule) -> Callable[[np.random.Generator], Batch]:
+        loader = module.trainer.val_dataloaders
+        split = self.split or getattr(loader, "split", None)
+        dataset: Any = split if isinstance(split, Split) else getattr(loader, "dataset", None)
+        if dataset is None:
+            raise InputError("ShapleyUpdate needs a `split`, or one validation DataLoader over a map-style dataset.")
+
+        def draw(rng: np.random.Generator) -> Batch:
+            indices = rng.choice(len(dataset), min(self.settings.batch_size, len(dataset)), replace=False)
+            if isinstance(dataset, Split):
+                return dataset.batch(indices, module.device)
+            batch = loader.collate_fn([dataset[index] for index in indices.tolist()])  # type: ignore[union-attr]
+            inputs, labels = module.trainer.strategy.batch_to_device(batch)
+            return inputs, labels
+
+        return draw
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"velocity": self.velocity, "history": self.history}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.velocity, self.history = state["velocity"], state["history"]

@@ -1,0 +1,102 @@
+"""The supernet's weight step, and the α step of first-order DARTS."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from lnas.core.architecture import Architecture
+from lnas.core.settings import Fraction, NonNegative, Positive, settings
+from lnas.core.task import Task
+from lnas.data.base import Batch
+from lnas.data.batches import Batches
+from lnas.engine.executor import Compile
+from lnas.spaces.base import Space
+from lnas.training import metrics
+from lnas.training.classifier import Classifier
+from lnas.training.recipe import Recipe
+
+
+class SupernetModule(Classifier):
+    """Trains the weights under the present α. A callback moves α.
+
+    With `masking` above 0, each example sees a random coalition: it loses each player with a chance that is itself
+    drawn from 0 to `masking`.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        task: Task,
+        recipe: Recipe | None = None,
+        seed: int = 0,
+        compile: Compile = "auto",
+        masking: Fraction = 0.0,
+    ) -> None:
+        supernet = space.supernet(task)
+        super().__init__(supernet.network, task, recipe, seed, compile)
+        self.space, self.supernet, self.masking = space, supernet, masking
+
+    def gates(self, inputs: Any) -> Tensor:
+        gates, paths = self.supernet.gates(), super().gates(inputs)
+        if self.training and self.masking:
+            examples = len(inputs if isinstance(inputs, Tensor) else inputs[0])
+            draws = torch.rand(len(self.supernet.alpha) + 1, examples, device=gates.device)
+            present = (draws[:-1] >= draws[-1] * self.masking)[self.supernet.slots]
+            paths = present if paths is None else paths * present
+        return gates if paths is None else gates[:, None] * paths
+
+    def architecture(self) -> Architecture:
+        return self.space.derive(self.supernet.alpha.tolist())
+
+
+@settings
+class Darts:
+    learning_rate: Positive = 3e-4
+    weight_decay: NonNegative = 1e-3
+
+
+class GradientUpdate(pl.Callback):
+    """First-order DARTS: before each weight step, one Adam step on α with a validation batch."""
+
+    def __init__(self, batches: Batches, settings: Darts | None = None) -> None:
+        self.batches, self.settings = batches, settings or Darts()
+        self.history: list[dict[str, Any]] = []
+        self._saved: dict[str, Any] | None = None
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        self.optimizer = torch.optim.Adam([module.supernet.alpha], rate, (0.5, 0.999), weight_decay=decay)
+        if self._saved:
+            self.optimizer.load_state_dict(self._saved)
+
+    def on_train_epoch_start(self, trainer: pl.Trainer, module: Any) -> None:
+        def endless() -> Iterator[Batch]:
+            self.batches.set_epoch(trainer.current_epoch)
+            while True:
+                yield from self.batches
+
+        self._stream = endless()
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: Any, batch: Batch, index: int) -> None:
+        inputs, labels = next(self._stream)
+        alpha = module.supernet.alpha.requires_grad_()
+        try:
+            with trainer.precision_plugin.train_step_context():
+                loss = metrics.loss(module.executor(inputs, module.supernet.gates())[0], labels, module.task)
+            # DDP does not synchronise a gradient that is taken this way.
+            alpha.grad = module.add_ranks(torch.autograd.grad(loss, alpha)[0]) / trainer.world_size
+        finally:
+            alpha.requires_grad_(False)
+        self.optimizer.step()
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
+        self.history.append({"epoch": trainer.current_epoch + 1, "alpha": module.supernet.alpha.tolist()})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history, self._saved = state["history"], state["optimizer"]
