@@ -1,7 +1,11 @@
 """Files that are either whole or absent, wherever the process is killed."""
 
+import csv
+import io
 import json
 import os
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +32,25 @@ def write(path: Path, content: bytes | memoryview | str) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        is_formula = (
+            isinstance(value, str) and re.match(r"\s*[=+@-]", value) and not re.fullmatch(r"[+-][\d. ±]+", value)
+        )
+        return f"'{value}" if is_formula else value
+
+    text, names = io.StringIO(), list({name: None for row in rows for name in row})
+    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    return text.getvalue()
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    write(path, csv_text(rows))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -23,6 +23,9 @@ class Batches:
     In evaluation, the ranks together see each item once, so their numbers of batches may differ.
     """
 
+    batch_sampler = None
+    """Lightning looks for one on any validation loader that has a `sampler`."""
+
     def __init__(
         self,
         split: "Split",

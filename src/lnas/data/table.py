@@ -6,9 +6,11 @@ from pathlib import Path
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError, suggest
+from lnas.core.task import Task
 from lnas.data.nats import Nats
 from lnas.data.sheet import Sheet, column_name
 
+_SHAPES = {"cifar100": (32, 100), "imagenet16": (16, 120)}
 _TEST = re.compile(r"(?<!la)(?<!fas)test")
 _VALID = re.compile(r"(?<![a-z])val(idation|id)?(?![a-z])")
 
@@ -37,6 +39,16 @@ class Table:
         if self._architectures is None:
             self._architectures = [Architecture.parse(cell) for cell in self._source.cells(self.name)]
         return self._architectures
+
+    @property
+    def space(self) -> str:
+        return Architecture.parse(next(iter(self._source.cells(self.name)))).space
+
+    @property
+    def task(self) -> Task:
+        """What sizes are counted on when no images are read: the data set in the column's name, or else CIFAR-10."""
+        side, classes = next((shape for name, shape in _SHAPES.items() if name in self.name), (32, 10))
+        return Task((3, side, side), tuple(map(str, range(classes))))
 
     def score(self, architecture: Architecture) -> float:
         return self._source.value(str(architecture), self.name)

@@ -4,12 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+"""One register's worth, so that a kernel's tile of sums never spills."""
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 

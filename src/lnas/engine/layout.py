@@ -234,7 +234,9 @@ class Layout:
         return Tape(
             memory=memory,
             steps=self.steps,
-            operands=np.concatenate([step.operands for step in self.trace.steps], dtype=self.trace.steps[0].operands.dtype),
+            operands=np.concatenate(
+                [step.operands for step in self.trace.steps], dtype=self.trace.steps[0].operands.dtype
+            ),
             planes=self.planes,
             table=table,
             open=np.ones(gates, bool),

@@ -10,6 +10,7 @@ from numpy import ndarray
 
 from lnas.engine.backward import backward, grad_at
 from lnas.engine.forward import forward, gate_of, value_at
+from lnas.engine.lanes import LANES
 from lnas.engine.loops import kernel, moments
 from lnas.engine.tape import UNGATED, Tape
 
@@ -125,4 +126,4 @@ def _compiled(sources: int) -> Any:
 
 
 _KERNELS = ("lanes", "tape", "loops", "forward", "backward")
-sweep = _compiled(crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _KERNELS)))
+sweep = _compiled(crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _KERNELS), LANES))

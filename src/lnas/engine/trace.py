@@ -152,7 +152,9 @@ def _clamp(x: Value, min_val: float = 0.0, max_val: float = np.inf, inplace: boo
     return x.of(term)
 
 
-def _conv(x: Value, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int) -> Value:
+def _conv(
+    x: Value, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int
+) -> Value:
     require(isinstance(weight, nn.Parameter) and bias is None, "a convolution with a bias or a computed weight")
     require(groups == 1 or groups == x.channels == len(weight), "a grouped convolution")
     require(weight.shape[1] * groups == x.channels, "a convolution of the wrong width")
@@ -171,7 +173,9 @@ def _pad(x: Value, pad: Sequence[int], mode: str = "constant", value: float | No
     return Value(x.trace, [x.plain()], x.channels, x.sides, (pad[3], pad[1]))
 
 
-def _max_pool(x: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **rest: Any) -> Value:
+def _max_pool(
+    x: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **rest: Any
+) -> Value:
     require(not rest.get("return_indices"), "a pool's indices")
     output = F.max_pool2d(torch.ones(1, *x.sides), kernel_size, stride, padding, dilation, **rest).shape[1:]
     window = Window(x.sides, *map(_pair, (output, kernel_size, stride or kernel_size, dilation, padding)))

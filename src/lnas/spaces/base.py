@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
-from itertools import combinations, combinations_with_replacement, groupby, product
+from itertools import combinations, combinations_with_replacement, groupby, islice, product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -40,12 +40,14 @@ class Node(NamedTuple):
     def edges(self) -> list[list[Edge]]:
         return [[Edge(self.group, self.target, s, name) for name in names] for s, names in self.operations.items()]
 
-    def blocks(self) -> list[Block]:
+    def blocks(self, limit: int | None = None) -> list[Block]:
         """Every way to fill this node, ignoring the order of its edges."""
         edges = self.edges()
         if self.repeats:
-            return list(combinations_with_replacement(sorted(e for rivals in edges for e in rivals), self.keep or 1))
-        return [block for chosen in combinations(edges, self.keep or len(edges)) for block in product(*chosen)]
+            ordered = sorted(edge for rivals in edges for edge in rivals)
+            return list(islice(combinations_with_replacement(ordered, self.keep or 1), limit))
+        sources = combinations(edges, self.keep or len(edges))
+        return list(islice((block for chosen in sources for block in product(*chosen)), limit))
 
     def allows(self, block: Sequence[Edge]) -> bool:
         sources = {edge.source for edge in block}

@@ -100,7 +100,9 @@ class MobileSpace(Space):
 
         def layer(index: int, source: int, target: int, stride: int, residual: bool) -> Layer:
             edges = [edge for edge in architecture.edges if edge.source == index and index in _kept(size.cells)]
-            return MobileLayer(edges, lambda e: self.operation(e.operation, source, target, stride, not search), residual)
+            return MobileLayer(
+                edges, lambda e: self.operation(e.operation, source, target, stride, not search), residual
+            )
 
         source = scaled(FIRST)
         stem = [*conv_bn(task.shape[0], size.channels, 3, 2), nn.ReLU6()]

@@ -1,8 +1,6 @@
 """Checkpoints that are written atomically, hold only plain types and tensors, and carry a format version."""
 
-import csv
 import io
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +35,6 @@ class AtomicIO(TorchCheckpointIO):
         return load(Path(path))
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({name: None for row in rows for name in row}))
-    writer.writeheader()
-    writer.writerows(rows)
-    storage.write(path, text.getvalue())
-
-
 class EveryEpoch(pl.callbacks.Checkpoint):
     """Saves after all other end-of-epoch hooks. The metrics are written whole, so a resumed run repeats no row."""
 
@@ -53,5 +43,5 @@ class EveryEpoch(pl.callbacks.Checkpoint):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         if trainer.is_global_zero:
-            write_csv(self.metrics, module.history)
+            storage.write_csv(self.metrics, module.history)
         trainer.save_checkpoint(self.checkpoint)

@@ -83,7 +83,9 @@ class Classifier(pl.LightningModule):
         self._sums[1] += len(labels)
         if auxiliary is None:
             return loss
-        return loss + self.recipe.auxiliary_weight * metrics.loss(auxiliary, labels, self.task, self.recipe.label_smoothing)
+        return loss + self.recipe.auxiliary_weight * metrics.loss(
+            auxiliary, labels, self.task, self.recipe.label_smoothing
+        )
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, index: int) -> None:
         if self.trainer.is_last_batch or index + 1 == self.trainer.num_training_batches:

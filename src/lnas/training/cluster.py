@@ -14,6 +14,8 @@ from lnas.core.errors import InputError
 from lnas.core.settings import Count, settings
 
 T = TypeVar("T")
+RENDEZVOUS = "LNAS_RENDEZVOUS"
+"""The variable that names a file for the ranks of one machine to meet at. Without it they meet as torchrun says."""
 PATIENCE = timedelta(days=14)
 """A rank may wait this long for a slow one. A dead one is noticed at once, by its closed connection."""
 
@@ -38,7 +40,9 @@ class Hardware:
         count = (gpus or 2) if self.devices in ("auto", -1) else self.devices
         indices = count if isinstance(count, tuple) else range(int(os.environ.get("LOCAL_WORLD_SIZE", count)))
         if isinstance(count, int) and self.devices not in (1, "auto", -1) and len(indices) != count:
-            raise InputError(f"trainer.devices={count}, but the launcher started {len(indices)} processes on this node.")
+            raise InputError(
+                f"trainer.devices={count}, but the launcher started {len(indices)} processes on this node."
+            )
         if gpus and not all(0 <= index < gpus for index in indices):
             raise InputError(f"trainer.devices={self.devices}, but this machine has {gpus} GPUs.")
         return [torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices]
@@ -67,8 +71,9 @@ class Cluster:
         device = devices[int(os.environ["LOCAL_RANK"])]
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-        return cls(devices, distributed.get_rank(), world, distributed.new_group(backend="gloo", timeout=PATIENCE))
+        backend, rank = "nccl" if device.type == "cuda" else "gloo", int(os.environ["RANK"])
+        distributed.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, world, rank)
+        return cls(devices, rank, world, distributed.new_group(backend="gloo", timeout=PATIENCE))
 
     @property
     def device(self) -> torch.device:
@@ -77,6 +82,10 @@ class Cluster:
     @property
     def leads(self) -> bool:
         return self.rank == 0
+
+    def leave(self) -> None:
+        if self.world > 1:
+            distributed.destroy_process_group()
 
     def alone(self) -> "Cluster":
         """This rank's device by itself."""

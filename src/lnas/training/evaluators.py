@@ -13,13 +13,21 @@ from filelock import FileLock, Timeout
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.errors import DivergedError
-from lnas.data.base import Data, Split, digest
+from lnas.core.task import Task
+from lnas.data.base import Split, digest
 from lnas.data.table import Table
 from lnas.engine.executor import Compile
 from lnas.spaces.base import Space
 from lnas.training.classifier import Classifier, seed_torch
 from lnas.training.fitting import Fitter
 from lnas.training.recipe import Recipe
+
+
+class ProxyData(NamedTuple):
+    task: Task
+    train: Split
+    valid: Split
+    fingerprint: str
 
 
 class Outcome(NamedTuple):
@@ -29,25 +37,21 @@ class Outcome(NamedTuple):
     curve: Sequence[float] = ()
     """The validation metric after each epoch, where it was asked for."""
 
-    @property
-    def value(self) -> float:
-        return math.nan if self.score is None else self.score
-
 
 class Evaluator(Protocol):
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
-        """Every rank calls this with the same architectures and gets the same outcomes."""
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
+        """Every rank calls this with the same architectures and gets the same outcomes. `on_done` gets each one's seconds."""
 
 
 @dataclass(frozen=True)
 class TableEvaluator:
     table: Table
 
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
         outcomes = []
         for architecture in architectures:
             outcomes.append(Outcome(self.table.score(architecture)))
-            on_done()
+            on_done(0.0)
         return outcomes
 
 
@@ -60,7 +64,7 @@ class TrainingEvaluator:
     """
 
     space: Space
-    data: Data
+    data: ProxyData
     recipe: Recipe
     fitter: Fitter
     arguments: Mapping[str, Any]
@@ -71,19 +75,15 @@ class TrainingEvaluator:
     compile: Compile = "auto"
     curves: bool = False
 
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[], object]) -> list[Outcome]:
+    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
         cells = [self.space.canonical(architecture) for architecture in architectures]
         outcomes: dict[Architecture, Outcome] = {}
         for timeout in (0, -1):  # First whatever is free, then wait for what others are training.
             for cell in cells:
                 if cell not in outcomes and (outcome := self._outcome(cell, timeout)):
                     outcomes[cell] = outcome
-                    on_done()
+                    on_done(outcome.seconds)
         return self.fitter.cluster.share([outcomes[cell] for cell in cells])
-
-    @cached_property
-    def _splits(self) -> tuple[Split, Split | None]:
-        return self.data.holdout(self.recipe.valid_fraction, self.recipe.subsample)
 
     @cached_property
     def _conditions(self) -> str:
@@ -91,7 +91,7 @@ class TrainingEvaluator:
         space = {name: getattr(self.space, name) for name in self.space.__dataclass_fields__}  # type: ignore[attr-defined]
         space |= {"custom": sorted(self.space.custom), "blocks": None, "operations": None}
         recipe, arguments = sorted(vars(self.recipe).items()), sorted(self.arguments.items())
-        return digest(self.data.fingerprint(), sorted(space.items()), recipe, arguments, self.seed, self.curves)
+        return digest(self.data.fingerprint, sorted(space.items()), recipe, arguments, self.seed, self.curves)
 
     def _outcome(self, cell: Architecture, timeout: float) -> Outcome | None:
         name = digest(self._conditions, str(cell)) + ".json"
@@ -109,8 +109,7 @@ class TrainingEvaluator:
         return Outcome(saved["score"], saved["seconds"], saved["curve"])
 
     def _train(self, cell: Architecture) -> Outcome:
-        started, task, (train, valid) = time.perf_counter(), self.data.task, self._splits
-        assert valid is not None
+        started, (task, train, valid, _) = time.perf_counter(), self.data
         seed_torch(self.seed)
         network = self.space.network(cell, task, self.space.size, auxiliary=self.recipe.auxiliary_weight > 0)
         module = Classifier(network, task, self.recipe, self.seed, self.compile)

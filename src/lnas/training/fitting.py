@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import nn
 
 from lnas.core.task import Task
-from lnas.data.base import Batch, Split
+from lnas.data.base import Split
 from lnas.data.batches import Batches
 from lnas.training.checkpoints import AtomicIO, EveryEpoch
 from lnas.training.classifier import Classifier
@@ -22,20 +21,6 @@ RESERVED = frozenset(
     ["callbacks", "plugins", "strategy", "logger", "enable_checkpointing", "use_distributed_sampler", "barebones"]
 )
 """The Trainer arguments that runs depend on, and that `trainer.*` therefore cannot set."""
-
-
-class Sample(Split):
-    """At most `count` random items of a split."""
-
-    def __init__(self, split: Split, count: int) -> None:
-        self.split, self.indices = split, np.random.default_rng(0).permutation(len(split))[:count]
-        self.streaming = split.streaming
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
-        return self.split.batch(self.indices[indices], device, rng)
 
 
 @dataclass(frozen=True)
@@ -96,7 +81,9 @@ class Fitter:
         cluster = self.cluster
         if not train and min(len(split), size) < cluster.world:
             cluster = cluster.alone()  # Lightning refuses a rank without a batch, so each takes them all.
-        return Batches(split, size, train=train, seed=seed, device=cluster.device, rank=cluster.rank, world=cluster.world)
+        return Batches(
+            split, size, train=train, seed=seed, device=cluster.device, rank=cluster.rank, world=cluster.world
+        )
 
     def evaluate(self, model: nn.Module, task: Task, split: Split, size: int | None = None) -> dict[str, Any]:
         batches, tally = self.batches(split, size or self.batch_size, train=False), Tally(task, self.cluster.device)

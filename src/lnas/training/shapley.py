@@ -27,7 +27,7 @@ class Shapley:
     """T₁. None takes half the epochs."""
     permutations: Count = 64
     """M."""
-    batch_size: Count = 16
+    batch_size: Count = 32
     """The images that score one permutation."""
     threshold: Fraction | None = 0.5
     """η. None turns truncation off."""
@@ -78,7 +78,9 @@ class ShapleyUpdate(pl.Callback):
         values[module.supernet.players], stderr[module.supernet.players] = estimate
         signal = self.step(module.supernet.alpha, torch.from_numpy(values))
         if not signal:
-            log.warning(f"Epoch {trainer.current_epoch + 1}: no signal. Every Shapley value is zero, so α is unchanged.")
+            log.warning(
+                f"Epoch {trainer.current_epoch + 1}: no signal. Every Shapley value is zero, so α is unchanged."
+            )
         self.history.append(
             {
                 "epoch": trainer.current_epoch + 1,

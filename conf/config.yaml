@@ -1,0 +1,130 @@
+# Every setting and its default. An experiment overrides some of them, and the command line overrides both.
+defaults:
+  - _self_
+  - data: digits
+  - space: darts
+  - method: shapley
+  - evaluator: train
+  - hardware: auto
+  - logger: null
+  - experiment: quickstart
+  - optional tuning: ${experiment}_${data}  # What an experiment changes for one data set.
+  - row: null  # One row of experiment=ablation.
+  - cluster: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+resume: null  # A run's folder. `auto` continues whatever is in this job's own folder.
+reuse: null  # A run whose search is taken over, for another budget, shortlist or retraining.
+architecture: null  # Skips the search: a published name, a file, a run's folder or the text itself.
+compile: auto  # The Numba engine on a CPU. `true` refuses a network that it cannot run; `false` is eager PyTorch.
+progress: true
+
+trainer:  # Any argument of Lightning's Trainer, for the search.
+  max_epochs: null  # null suits a supernet's epochs to the data, and trains candidates for pnas.proxy_epochs.
+
+search:  # How the supernet, or each candidate, is trained.
+  optimizer: sgd  # sgd, nesterov or adam
+  learning_rate: 0.05
+  final_learning_rate: 0.0
+  schedule: cosine  # cosine, linear or constant
+  ramp_epochs: 0
+  momentum: 0.9
+  weight_decay: 3.0e-4
+  clip: 5.0  # The largest gradient norm. 0 is off.
+  label_smoothing: 0.0
+  auxiliary_weight: 0.0
+  drop_path: 0.0  # Reached linearly by the last epoch.
+  cutout: 0.0  # A share of the image's side.
+  jitter: 0.0
+  batch_size: null  # Over all devices. null takes data.batch_size.
+  valid_fraction: 0.5  # Held out, unless the data has a validation split of its own.
+  subsample: 1.0  # The share of each class that is used at all.
+  keep_best: false  # End with the epoch that validated best.
+  image_size: null  # Larger images are shrunk to this side for the search alone.
+
+shapley:
+  warmup_epochs: null  # null takes half of trainer.max_epochs.
+  permutations: 64  # M
+  batch_size: 32  # Images that score one permutation.
+  threshold: 0.5  # η. null turns truncation off.
+  momentum: 0.8  # μ
+  step_size: 0.1  # ε
+  sampling: latin  # latin, independent or exact
+  smoothing: 0.25  # Blurs accuracy to lower its variance. 0 is plain accuracy.
+  statistics: running  # BatchNorm's statistics while scoring: running or batch.
+  masking: 0.0  # Train on coalitions that lack up to this share of the players.
+
+darts:  # Adam on α.
+  learning_rate: 3.0e-4
+  weight_decay: 1.0e-3
+
+diversity:  # See docs/diversity.md.
+  delta: 0.4
+  gamma: 0.5
+  gamma_in: 0.1
+  gamma_out: 0.1
+  gamma_f: 1.0
+  hops: 2
+  probability: 1.0
+  landmarks: all
+
+pnas:
+  blocks: 5  # B
+  beam: 256  # K
+  proxy_epochs: 20
+  surrogate_steps: 200  # Of each predictor at each level.
+
+shortlist:
+  size: 1  # How many architectures are retrained.
+  selection: diverse  # diverse, top or adaptive
+  combine: best  # Keep the best by validation, or let all vote.
+
+retrain:
+  epochs: auto  # auto suits the data's size. 0 reports the size and trains nothing.
+  channels: auto  # auto suits the data, or fills a budget. null is the size that the literature deploys.
+  cells: auto
+  # The rest are as under `search`.
+  optimizer: sgd
+  learning_rate: 0.05
+  final_learning_rate: 0.0
+  schedule: cosine
+  ramp_epochs: 0
+  momentum: 0.9
+  weight_decay: 3.0e-4
+  clip: 5.0
+  label_smoothing: 0.0
+  auxiliary_weight: 0.0
+  drop_path: 0.0
+  cutout: 0.0
+  jitter: 0.0
+  batch_size: null
+  valid_fraction: 0.1
+  subsample: 1.0
+  keep_best: false
+
+budget:  # Hard limits on the deployed network, such as 300k or 1.5M.
+  params: null
+  macs: null
+  cut: size  # What gives way first: size (width and depth) or operations.
+
+export:
+  pt2: true
+  onnx: auto  # auto writes it if the `onnx` extra is installed.
+  report: true
+
+hydra:
+  output_subdir: null
+  job:
+    name: lnas
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S-%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S-%f}
+  callbacks:
+    sweep:
+      _target_: lnas.cli.sweep.Watcher
+  help:
+    app_name: lnas
+    header: "lnas searches for a neural architecture, retrains it and reports on it. Override a setting with name=value."

@@ -1,0 +1,9 @@
+# @package _global_
+# First-order DARTS on CIFAR-10.
+defaults:
+  - shapley_darts
+  - override /method: darts
+  - _self_
+data: {batch_size: 64}
+trainer: {max_epochs: 50}
+search: {learning_rate: 0.025, final_learning_rate: 0.001}

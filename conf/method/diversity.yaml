@@ -1,0 +1,2 @@
+_target_: lnas.methods.studies.DiversityStudy
+seeds: 5

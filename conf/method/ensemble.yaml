@@ -1,0 +1,3 @@
+_target_: lnas.methods.studies.EnsembleStudy
+seeds: 5
+members: 5

@@ -1,0 +1,1 @@
+_target_: lnas.methods.divs_pnas.DivsPnas

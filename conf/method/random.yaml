@@ -1,0 +1,2 @@
+_target_: lnas.methods.evolution.RandomSearch
+batch: null  # Candidates proposed together. null is 1 from a table, and else 4 or the number of ranks if greater.

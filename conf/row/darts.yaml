@@ -1,0 +1,2 @@
+# @package _global_
+method: {_target_: lnas.methods.supernet_search.FirstOrderDarts}

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [shapley_gnn_cora]

@@ -1,0 +1,69 @@
+"""Makes a command as people type it into one that Hydra's grammar accepts."""
+
+import re
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from lnas.core.architecture import Architecture
+from lnas.core.errors import InputError
+
+GROUPS = ("experiment", "data", "space", "method", "evaluator", "hardware", "logger", "row", "cluster")
+_SPACES = ("darts", "nb201", "mobilenet", "gnn", "pnas", "dense")
+_OVERRIDE = re.compile(r"([+~]*)([\w./@-]+)=(.*)", re.DOTALL)
+_LITERAL = re.compile(r"(.*[._])?(path|dir)|architecture|resume|reuse|evaluator\.score")
+
+
+def normalise(arguments: list[str]) -> list[str]:
+    """Flags go first, which is the only place where Hydra reads all of them."""
+    sweeps = any(flag in arguments for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
+    flags, overrides, given = [], [], {}
+    for argument in arguments:
+        match = None if argument.startswith("-") else _OVERRIDE.fullmatch(argument)
+        if not match:
+            (overrides if argument.startswith("~") else flags).append(argument)
+            continue
+        prefix, key, value = match.groups()
+        given[key] = value
+        if key == "experiment" and prefix == "+":  # A habit from other Hydra projects.
+            prefix = ""
+        if not prefix and key not in GROUPS and not key.startswith("hydra"):
+            prefix = "++"  # An unknown setting then reaches the check that suggests the nearest name.
+        overrides.append(f"{prefix}{key}={_value(key, value, sweeps)}")
+    if "architecture" in given and not {"space", "resume", "reuse"} & set(given):
+        overrides += _space_of(given["architecture"])
+    return flags + overrides
+
+
+def _value(key: str, value: str, sweeps: bool) -> str:
+    if value in ("null", "") or value[0] in "'\"" or "${" in value:
+        return value
+    if _LITERAL.fullmatch(key):
+        is_list = sweeps and not key.startswith("hydra") and "(" not in value and not _exists(value)
+        return ",".join(map(_quoted, value.split(",") if is_list else [value]))
+    try:
+        OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return _quoted(value)
+    return value
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()
+
+
+def _exists(text: str) -> bool:
+    try:
+        return Path(text).exists()
+    except OSError:
+        return False
+
+
+def _space_of(source: str) -> list[str]:
+    try:
+        space = Architecture.load(source.strip("'\"")).space
+    except InputError:  # The job reports it, after any sweep over several has been split.
+        return []
+    return [f"space={space}"] if space in _SPACES else []

@@ -1,0 +1,134 @@
+"""What one run is to do, as plain data: new, resumed from its folder, or built on another run's search."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lnas.cli.arguments import GROUPS
+from lnas.core import storage
+from lnas.core.architecture import Architecture
+from lnas.core.errors import InputError
+
+Config = dict[str, Any]
+
+CONFIG = "config.yaml"
+HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "precision")
+# A moved data set or table is known by its fingerprint, so its path may change.
+FREE = (
+    "hardware",
+    "logger",
+    "cluster",
+    "compile",
+    "progress",
+    "export",
+    "data.path",
+    "data.memory_mb",
+    "evaluator.path",
+)
+AFTER_SEARCH = ("budget", "retrain", "shortlist")
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    """Resolved. `choices` records which file each group took."""
+    folder: str
+    resumes: bool = False
+    source: str | None = None
+    """The run whose search is reused."""
+
+
+def plan(composed: Config, choices: Mapping[str, str], overrides: list[str], output: Path) -> Job:
+    config = _portable(composed) | {"choices": {group: choices.get(group) for group in GROUPS}}
+    resume, reuse = config.pop("resume", None), config.pop("reuse", None)
+    typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    if resume == "auto":
+        resume, typed = (output, list(config)) if (output / CONFIG).exists() else (None, typed)
+    if resume is not None:
+        folder = Path(str(resume)).expanduser().absolute()
+        return Job(_amended(folder, config, typed, FREE, "resume"), str(folder), resumes=True)
+    if reuse is not None:
+        source = Path(str(reuse)).expanduser().absolute()
+        config = _amended(source, config, typed, FREE + AFTER_SEARCH, "reuse")
+        if not (source / "search.json").exists():
+            raise InputError(f"{source} has no finished search to reuse. Finish it with resume={source}.")
+        return Job(config, str(output), source=str(source))
+    return Job(config, str(output))
+
+
+def save(config: Config, folder: Path) -> None:
+    storage.write(
+        folder / CONFIG, yaml.safe_dump({"format": storage.FORMAT, **config}, sort_keys=False, allow_unicode=True)
+    )
+
+
+def load(folder: Path) -> Config:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise InputError(f"{folder} is not the folder of a run: it has no {CONFIG}.")
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    storage.check_format(path, config.pop("format", None) if isinstance(config, dict) else None)
+    return dict(config)
+
+
+def _portable(config: Config) -> Config:
+    """With nothing that depends on the working directory, and with each device setting in one place."""
+    for section in ("data", "evaluator", "trainer", "hardware"):
+        if not isinstance(config.get(section), dict):
+            raise InputError(f"{section} must be a group of settings, not {config.get(section)!r}.")
+    for section in (config["data"], config["evaluator"]):
+        if section.get("path") is not None:
+            section["path"] = str(Path(str(section["path"])).expanduser().absolute())
+    if config.get("architecture") is not None:
+        config["architecture"] = str(Architecture.load(str(config["architecture"])))
+    trainer = config["trainer"]
+    config["hardware"] |= {key: trainer.pop(key) for key in HARDWARE_KEYS if key in trainer}
+    config["progress"] = trainer.pop("enable_progress_bar", config.get("progress"))
+    if trainer.get("strategy") in ("auto", "ddp"):
+        del trainer["strategy"]
+    return config
+
+
+def _amended(folder: Path, given: Config, typed: list[str], free: tuple[str, ...], verb: str) -> Config:
+    """The stored settings, with the changes that were typed. A change outside `free` is refused."""
+    stored, refused = load(folder), []
+    for key in typed:
+        if key.removeprefix("trainer.") in HARDWARE_KEYS:
+            key = "hardware." + key.removeprefix("trainer.")
+        if key.startswith("hydra") or key in ("resume", "reuse", "choices", "trainer.strategy"):
+            continue
+        # A group's values depend on the experiment, which need not be typed again, so its choice is compared.
+        path = ["choices", key] if key in GROUPS and key not in free and "choices" not in typed else key.split(".")
+        for name, old, new in list(_differences(_at(stored, path), _at(given, path), path)):
+            if any(f"{'.'.join(name)}.".startswith(f"{prefix}.") for prefix in free):
+                _at(stored, name[:-1])[name[-1]] = new
+            else:
+                refused.append(f"\n  {'.'.join(name).removeprefix('choices.')}: {old} in the run, {new} now")
+    if refused:
+        raise InputError(
+            f"Cannot {verb} {folder} with other settings. Drop these, or start a new run:{''.join(refused)}"
+        )
+    return stored
+
+
+def _at(config: Any, path: list[str]) -> Any:
+    with suppress(KeyError, TypeError):
+        for name in path:
+            config = config[name]
+        return config
+    return None
+
+
+def _differences(old: Any, new: Any, path: list[str]) -> Iterator[tuple[list[str], Any, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), [*path, name])
+    elif old != new:
+        yield path, old, new

@@ -1,0 +1,101 @@
+"""The table and plot that end a sweep, made from its jobs' files so that a failed job cannot prevent them."""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from lnas.cli import job, terminal
+from lnas.core import storage
+from lnas.core.statistics import percent
+from lnas.report import page
+from lnas.report.text import table
+
+Row = dict[str, Any]
+NOTES = "jobs"
+MEASURES = ("median", "upper quartile", "best 10", "best", "valid", "test", "benchmark test")
+
+
+class Watcher(Callback):
+    """Learns the sweep's folder. Hydra's own end-of-sweep hook is skipped when a job fails."""
+
+    folders: ClassVar[list[Path]] = []
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        folder = Path(config.hydra.sweep.dir)
+        resumes = any(override.lstrip("+").startswith("resume=") for override in config.hydra.overrides.task)
+        if (folder / NOTES).exists() and not (resumes or config.resume):
+            print(f"Error: {folder} already holds a sweep. Choose another, or add resume=auto.", file=sys.stderr)
+            sys.exit(terminal.REFUSED)
+        self.folders.append(folder)
+
+
+def note(hydra: Any, overrides: list[str], folder: Path, error: str) -> None:
+    settings = {key.lstrip("+"): value.strip("'\"") for key, _, value in (text.partition("=") for text in overrides)}
+    record = {"job": int(hydra.job.num), "settings": settings, "folder": str(folder), "error": error}
+    storage.write_json(Path(hydra.sweep.dir, NOTES, f"{hydra.job.num}.json"), record)
+
+
+def summarise(folder: Path) -> bool:
+    """Whether every job finished."""
+    notes = sorted(map(storage.read_json, folder.glob(f"{NOTES}/*.json")), key=lambda note: note["job"])
+    if not notes:
+        return False
+    keys = dict.fromkeys(key for note in notes for key in note["settings"])
+    swept = [key for key in keys if len({note["settings"].get(key) for note in notes}) > 1]
+    rows = [{"job": n["job"], **{key: n["settings"].get(key) for key in swept}, **_outcome(n)} for n in notes]
+    storage.write_csv(folder / "summary.csv", rows)
+    shown = [name for name in {n: None for row in rows for n in row} if any(row.get(name) is not None for row in rows)]
+    text = table([{name: row.get(name) for name in shown if name != "architecture"} for row in rows])
+    if ablation := _ablation([Path(note["folder"]) for note in notes if not note["error"]]):
+        text += "\n\nAblation (Table 6 of the Shapley-NAS supplement)\n" + table(ablation)
+    storage.write(folder / "summary.md", text + "\n")
+    if measures := [name for name in MEASURES if name in shown] or [name for name in ["params"] if name in shown]:
+        import matplotlib
+
+        from lnas.report.study_figures import sweep
+
+        with matplotlib.rc_context(page.STYLE):
+            page.save(sweep(rows, swept, measures), folder / "summary")
+    print(f"\n{text}\n\nThe table and its plot are {folder / 'summary'}.*")
+    return not any(note["error"] for note in notes)
+
+
+def _outcome(note: Row) -> Row:
+    if note["error"]:
+        lines = note["error"].splitlines()
+        return {"status": "failed: " + ("a fault in the code" if lines[0].startswith("Traceback") else lines[0][:100])}
+    result, row = storage.read_json(Path(note["folder"], "result.json")), dict[str, Any](status="finished")
+    if "evaluated" in result and (path := Path(note["folder"], "search.json")).exists():
+        # Figure 7's statistics, of the last level's candidates.
+        scored = [each for each in storage.read_json(path)["candidates"] if each["score"] is not None]
+        scores = sorted(each["score"] for each in scored if each.get("level") == scored[-1].get("level"))
+        row |= dict(
+            zip(("median", "upper quartile", "best"), np.quantile(scores, [0.5, 0.75, 1]).tolist(), strict=True)
+        )
+        row["best 10"] = float(np.mean(scores[-10:]))
+    row |= {key: result.get(key) for key in ("valid", "test", "params", "architecture")}
+    if result.get("measured") != "the table":
+        row["benchmark test"] = result.get("benchmark", {}).get("test")
+    return row
+
+
+def _ablation(folders: list[Path]) -> list[Row]:
+    """Where supernet searches differ in how α moves, one row for each way, over its seeds."""
+    groups = defaultdict(list)
+    for folder in folders:
+        result, shapley = storage.read_json(folder / "result.json"), job.load(folder)["shapley"]
+        if "alpha" in result:
+            values = result["method"] != "DARTS"
+            groups[values, values and shapley["momentum"] > 0, values and shapley["sampling"] != "exact"].append(result)
+    return [
+        {"Shapley values": values, "Sampled": sampled, "Momentum": momentum, "Runs": len(results)}
+        | {"Test, %": percent(tests) if (tests := [r["test"] for r in results if r["test"] is not None]) else None}
+        | {"Search seconds": float(np.mean([result["search_seconds"] for result in results]))}
+        for (values, momentum, sampled), results in sorted(groups.items())
+        if len(groups) > 1
+    ]

@@ -1,0 +1,36 @@
+"""The few statistics that results are reported with."""
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+
+
+def rank_correlation(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray) -> float | None:
+    """Spearman's ρ, or None where one side does not vary."""
+    from scipy.stats import spearmanr
+
+    return float(spearmanr(a, b)[0]) if min(len(set(a)), len(set(b))) > 1 else None
+
+
+def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float | None]:
+    """The mean, and the half-width of its 95 % t interval if there are several values."""
+    from scipy.special import stdtrit
+
+    count = len(values)
+    half = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / sqrt(count)) if count > 1 else None
+    return float(np.mean(values)), half
+
+
+def percent(values: Sequence[float] | np.ndarray) -> str:
+    mean, half = interval(values)
+    return f"{100 * mean:.2f}" + ("" if half is None else f" ± {100 * half:.2f}")
+
+
+def p_greater(a: Sequence[float], b: Sequence[float]) -> float | None:
+    """Student's one-sided test of the hypothesis that `a` has no greater mean than `b`."""
+    from scipy.stats import ttest_ind
+
+    if min(len(a), len(b)) < 2 or max(np.ptp(a), np.ptp(b)) == 0:
+        return None
+    return float(ttest_ind(a, b, alternative="greater").pvalue)

@@ -1,0 +1,110 @@
+"""The figures of studies and sweeps, after Figures 2 to 5 and 7 of the Diversity paper."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lnas.core.statistics import interval
+from lnas.report.figures import Rows, panels
+
+
+def of_study(result: dict[str, Any]) -> Iterator[tuple[str, str, Figure]]:
+    """The name, caption and figure for whichever of a study's keys the result has."""
+    if "comparison" in result:
+        yield (
+            "comparison",
+            "Test accuracy of each seed, with the mean and its 95 % interval",
+            _comparison(result["comparison"]),
+        )
+    if "ranks" in result:
+        yield (
+            "ranks",
+            "Early against final ranks, and the chance of picking the best (Figure 2)",
+            _ranks(result["ranks"]),
+        )
+    if "map" in result:
+        yield "map", "The first seed's last level, placed by t-SNE on graph distances (Figure 3)", _map(**result["map"])
+    if "scores_by_level" in result:
+        pooled = {name: list(map(np.concatenate, levels)) for name, levels in result["scores_by_level"].items()}
+        yield "boxes", "Validation scores of all seeds by number of blocks (Figure 4)", _boxes(pooled)
+        yield "frequencies", "How the scores of the last levels are spread (Figure 5)", _frequencies(pooled)
+
+
+def _comparison(tests: dict[str, list[float]]) -> Figure:
+    figure, (axes,) = panels(1)
+    for at, values in enumerate(tests.values()):
+        axes.plot([at - 0.12] * len(values), values, "o", color="0.6", markersize=4)
+        axes.errorbar(at, *interval(values), fmt="s", capsize=4)
+    axes.set_xticks(range(len(tests)), list(tests))
+    axes.set(ylabel="Test accuracy", xlim=(-0.5, len(tests) - 0.5))
+    return figure
+
+
+def _ranks(ranks: dict[str, Any]) -> Figure:
+    figure, (scatter, correlation, by_picks, by_stage) = panels(4, 2)
+    stages, shown = ranks["stages"], ranks["stages"][ranks["shown"]]
+    scatter.scatter(*((-np.array(ranks[name])).argsort().argsort() + 1 for name in ("early", "final")), 8)
+    scatter.set(xlabel=f"Rank at stage {shown}", ylabel="Final rank")
+    correlation.plot(stages, np.array(ranks["correlations"], float), "o-")
+    correlation.set(xlabel="Stage", ylabel="Rank correlation with the final score")
+    for rule, chances in ranks["hits"][ranks["shown"]].items():
+        by_picks.plot(np.arange(len(chances)) + 1, chances, "o-", label=rule)
+        by_stage.plot(stages, [hits[rule][-1] for hits in ranks["hits"]], "o-")
+    by_picks.set(xlabel=f"Picks at stage {shown}", ylabel="Chance of the best")
+    by_stage.set(xlabel="Stage", ylabel="Chance of the best")
+    by_picks.legend()
+    return figure
+
+
+def _map(methods: list[str], points: list[list[float]]) -> Figure:
+    figure, (axes,) = panels(1)
+    for name, marker in zip(dict.fromkeys(methods), "ox", strict=False):
+        axes.scatter(*np.array(points)[np.array(methods) == name].T, marker=marker, label=name, alpha=0.7)
+    axes.set(xticks=[], yticks=[])
+    axes.legend()
+    return figure
+
+
+def _boxes(pooled: dict[str, list[np.ndarray]]) -> Figure:
+    figure, (axes,) = panels(1)
+    for index, (name, levels) in enumerate(pooled.items()):
+        places = np.arange(len(levels)) + 0.82 + 0.36 * index
+        style = {"boxprops": {"facecolor": f"C{index}"}, "medianprops": {"color": "black"}, "patch_artist": True}
+        axes.boxplot(levels, positions=places, widths=0.3, manage_ticks=False, **style)["boxes"][0].set_label(name)
+    axes.set(xlabel="Blocks", ylabel="Validation score", xticks=np.arange(len(places)) + 1)
+    axes.legend()
+    return figure
+
+
+def _frequencies(pooled: dict[str, list[np.ndarray]]) -> Figure:
+    last = list(enumerate(zip(*pooled.values(), strict=True), start=1))[-2:]
+    figure, grid = panels(len(last))
+    for axes, (level, scores) in zip(grid, last, strict=True):
+        axes.hist(scores, 10, label=list(pooled))
+        axes.set(title=f"{level} blocks", xlabel="Validation score", ylabel="Cells")
+    grid[0].legend()
+    return figure
+
+
+def sweep(rows: Rows, swept: list[str], measures: list[str]) -> Figure:
+    """One panel for each measure along the first swept setting, with a line for each value of the others.
+
+    Seeds are averaged. δ goes along the axis if it was swept, as in Figure 7.
+    """
+    settings = sorted([name for name in swept if name != "seed"] or swept, key=lambda name: name != "diversity.delta")
+    figure, grid = panels(len(measures), 2)
+    for axes, measure in zip(grid, measures, strict=True):
+        lines: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            if row.get(measure) is not None:
+                label = ", ".join(f"{name.rpartition('.')[2]}={row[name]}" for name in settings[1:])
+                lines[label][str(row[settings[0]] if settings else row["job"])].append(row[measure])
+        for label, points in lines.items():
+            axes.plot(list(points), [np.mean(values) for values in points.values()], "o-", label=label)
+        axes.set(xlabel=settings[0] if settings else "job", ylabel=measure)
+    if len(settings) > 1:
+        grid[0].legend(fontsize=8)
+    return figure
