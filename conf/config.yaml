@@ -111,7 +111,7 @@ budget:  # Hard limits on the deployed network, such as 300k or 1.5M.
 
 export:
   pt2: true
-  onnx: auto  # auto writes it if the `onnx` extra is installed.
+  onnx: auto  # auto writes it beside model.pt2 if the `onnx` extra is installed.
   report: true
 
 hydra:

@@ -142,3 +142,32 @@ def write_untidy(folder, per_class=12):
         Path(folder, litter).mkdir()
         Path(folder, litter, "a.jpg").write_bytes(b"not an image")
     return Path(folder)
+
+
+QUIET = "progress=false export.pt2=false export.report=false hardware=cpu"
+SEARCH = (
+    f"{QUIET} space.channels=4 space.cells=3 data.batch_size=16 trainer.max_epochs=2 trainer.limit_train_batches=2 "
+    "shapley.permutations=2 search.valid_fraction=0.2"
+)
+RETRAIN = "retrain.epochs=1 retrain.channels=4 retrain.cells=3 retrain.subsample=0.2"
+TINY = f"{SEARCH} {RETRAIN}"
+
+
+def write_npz(path, shape=(8, 8, 3), classes=3, count=60):
+    rng, labels = np.random.default_rng(0), np.arange(count) % classes
+    images = np.stack([picture(label, rng, *shape[:2])[..., : shape[2]] for label in labels])
+    np.savez(path, train_images=images[12:], train_labels=labels[12:], test_images=images[:12], test_labels=labels[:12])
+    return Path(path)
+
+
+def write_table(path):
+    """All NAS-Bench-201 cells, each scored by a sum of random worths of its edges. The test column ranks in reverse."""
+    names = ["none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3", "avg_pool_3x3"]
+    rng, lines = np.random.default_rng(0), ["arch,valid_200,valid_12,test_200"]
+    worths = rng.uniform(0, 15, (6, 5))
+    for choice in np.ndindex((5,) * 6):
+        cell = "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|".format(*(names[index] for index in choice))
+        score = 5 + worths[range(6), choice].sum()
+        lines.append(f"{cell},{score:.4f},{np.clip(score * 0.7 + rng.normal(0, 3), 2, 99):.4f},{100 - score:.4f}")
+    Path(path).write_text("\n".join(lines))
+    return Path(path)

@@ -2,18 +2,26 @@
 
 import argparse
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from lnas.cli import job
+from lnas.cli.build import section
 from lnas.core import storage
+from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.core.task import Task
 from lnas.data.files import find_images, read_image
 from lnas.data.pixels import in_threads
+from lnas.nn.vote import vote
+from lnas.spaces.base import Size
+from lnas.training import checkpoints
+from lnas.training.classifier import Classifier
 
 BATCH = 128
 
@@ -26,7 +34,8 @@ def predict(run: Path, images: Path) -> Iterator[dict[str, Any]]:
     paths = [images] if images.is_file() else find_images(images)
     if not paths:
         raise InputError(f"{images} holds no images.")
-    about, model = storage.read_json(folder / "model.json"), load_model(folder / "model.pt2")
+    about = storage.read_json(folder / "model.json")
+    model = load_model(folder, about)
     channels, height, width = about["shape"]
 
     def read(path: Any) -> Any:
@@ -48,14 +57,21 @@ def predict(run: Path, images: Path) -> Iterator[dict[str, Any]]:
                 yield {"file": str(path), "label": about["classes"][label], "confidence": round(chance, 4)}
 
 
-def load_model(path: Path) -> torch.nn.Module:
-    with warnings.catch_warnings(action="ignore"):
-        return torch.export.load(path).module()
+def load_model(folder: Path, about: dict[str, Any]) -> nn.Module:
+    """From the checkpoints, since PyTorch's reader of `model.pt2` would unpickle whatever the file holds."""
+    space, channels = section(job.load(folder), "space"), about["shape"][0]
+    task = Task(tuple(about["shape"]), tuple(about["classes"]), (0.0,) * channels, (1.0,) * channels)
+    members = []
+    for member in about["members"]:
+        size = Size(member["channels"], member["cells"])
+        members.append(Classifier(space.network(Architecture.parse(member["architecture"]), task, size), task))
+        members[-1].load_weights(checkpoints.load(folder / "checkpoints" / f"{member['stage']}.ckpt"))
+    return vote(members).eval()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lnas.predict", description=__doc__)
-    parser.add_argument("run", type=Path, help="a run's folder, or its model.pt2")
+    parser.add_argument("run", type=Path, help="a run's folder")
     parser.add_argument("images", type=Path, help="an image, or a folder with images at any depth")
     arguments = parser.parse_args()
     try:

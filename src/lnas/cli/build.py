@@ -44,7 +44,7 @@ def settings_of(config: Config) -> Settings:
 def build(config: Config, folder: Path) -> tuple[Method, Run]:
     """Reads a table if there is one, but no images."""
     settings = settings_of(config)
-    source, space, method, logger = (_object(config, name) for name in _OBJECTS)
+    source, space, method, logger = (section(config, name) for name in _OBJECTS)
     data = adapt(source)
     if space.modality != data.modality:
         raise InputError(
@@ -75,22 +75,23 @@ def _table(settings: Settings, space: str) -> Table | None:
     return table
 
 
-def _object(config: Config, name: str) -> Any:
-    section = config.get(name)
-    if not section:
+def section(config: Config, name: str) -> Any:
+    """The object that one group of settings describes."""
+    values = config.get(name)
+    if not values:
         return None
     try:
-        parameters = inspect.signature(get_object(section["_target_"])).parameters.values()
+        parameters = inspect.signature(get_object(values["_target_"])).parameters.values()
     except (ImportError, KeyError) as error:
         raise InputError(f"{name}._target_ cannot be imported: {error.__cause__ or error}") from error
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
         known = [parameter.name for parameter in parameters]
         _require_known(
-            [key for key in section if not key.startswith("_")], known, f"{name}.", config["choices"].get(name)
+            [key for key in values if not key.startswith("_")], known, f"{name}.", config["choices"].get(name)
         )
     with _named(f"{name}."):
         try:
-            return instantiate(section, _convert_="all")
+            return instantiate(values, _convert_="all")
         except InstantiationException as error:
             if isinstance(error.__cause__, InputError | pydantic.ValidationError):
                 raise error.__cause__ from None

@@ -58,7 +58,7 @@ def _run(job: Job, folders: list[Path]) -> Any:
             print(summary(storage.read_json(finished), folders[-1]))
         return storage.read_json(finished).get("valid")
     with terminal.stopping(lambda: folders[-1]):
-        # Importing torch and Lightning takes seconds, which help, sweeps' summaries and finished runs need not wait for.
+        # Importing torch and Lightning takes seconds, which --help and a finished run need not wait for.
         from lnas.cli import build, launch, rank
 
         terminal.set_up_logging()

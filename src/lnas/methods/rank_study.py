@@ -64,7 +64,7 @@ class RankStudy(Study):
             | {f"Hit, {name}, %": round(100 * chances[-1], 1) for name, chances in hits[stage].items()}
             for stage in chosen
         ]
-        title = f"Early against final scores of {len(cells)} cells, and the chance that {self.picks} picks of {self.pool} hold the best"
+        title = f"Early and final scores of {len(cells)} cells. A hit has the best of {self.pool} in {self.picks} picks"
         ranks = {
             "early": curves[shown].tolist(),
             "final": final.tolist(),

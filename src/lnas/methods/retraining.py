@@ -15,7 +15,7 @@ from lnas.core.shortlist import shortlist
 from lnas.methods.context import Record, Run
 from lnas.methods.settings import Retrain
 from lnas.nn.network import Network
-from lnas.nn.vote import Vote
+from lnas.nn.vote import vote
 from lnas.report import export
 from lnas.spaces.budget import Sizer
 from lnas.training.classifier import Classifier, seed_torch
@@ -77,13 +77,14 @@ def deliver(run: Run, sizer: Sizer, architectures: Sequence[Architecture], score
     """Shortlist, retrain, test and export. The architectures come best first."""
     s, recipe, size_of = run.settings, recipe_of(run), cache(sizer.size_for)
     modules: dict[int, Classifier] = {}
+    stages: dict[int, str] = {}
 
     @cache
     def trained(index: int) -> float | None:
         architecture = architectures[index]
-        stage = f"retrain-{len(modules) + 1}" if s.shortlist.size > 1 else "retrain"
+        stages[index] = f"retrain-{len(modules) + 1}" if s.shortlist.size > 1 else "retrain"
         build = partial(run.space.network, architecture, sizer.task, size_of(architecture), recipe.auxiliary_weight > 0)
-        modules[index] = module = train(run, stage, build)
+        modules[index] = module = train(run, stages[index], build)
         valid = validate(run, module)
         module.executor.programs.clear()
         return valid
@@ -105,14 +106,14 @@ def deliver(run: Run, sizer: Sizer, architectures: Sequence[Architecture], score
     if s.shortlist.size > 1:
         result["shortlist"] = [member | {"kept": index in kept} for index, member in members.items()]
     if recipe.epochs:
-
-        def joined(parts: list[nn.Module]) -> nn.Module:
-            return parts[0] if len(parts) == 1 else Vote(parts, sizer.task.multilabel)
-
-        result |= measure(run, joined([modules[index] for index in kept]))
-        if run.cluster.leads and run.data.modality == "images" and s.export.pt2:
-            model = joined([modules[index].network for index in kept])
-            export.write_model(run.folder, model, sizer.task, run.data.centre_crop, export.wants_onnx(s.export.onnx))
+        result |= measure(run, vote([modules[index] for index in kept], sizer.task.multilabel))
+        if run.cluster.leads and run.data.modality == "images":
+            parts = [members[index] | {"stage": stages[index]} for index in kept]
+            export.write_description(run.folder, sizer.task, run.data.centre_crop, parts)
+            model, onnx = vote([modules[index].network for index in kept]), export.wants_onnx(s.export.onnx)
+            export.write_model(
+                run.folder, model, sizer.task, s.export.pt2, onnx and (s.export.pt2 or s.export.onnx is True)
+            )
     return result
 
 

@@ -18,15 +18,15 @@ class Network(nn.Module):
     `auxiliary` is a head and the index of the layer whose output it reads.
     """
 
-    mean: Tensor
-    std: Tensor
+    pixel_mean: Tensor
+    pixel_std: Tensor
 
     def __init__(
         self, task: Task, layers: Sequence[Layer], head: nn.Module, auxiliary: tuple[nn.Module, int] | None = None
     ) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(task.mean or (0.0,)).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(task.std or (1.0,)).view(-1, 1, 1))
+        self.register_buffer("pixel_mean", torch.tensor(task.mean or (0.0,)).view(-1, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(task.std or (1.0,)).view(-1, 1, 1))
         self.layers, self.head = nn.ModuleList(layers), head
         self.auxiliary, self.tap = auxiliary or (None, None)
         self.edges: list[Edge] = [edge for layer in layers for edge in layer.edges]
@@ -40,7 +40,7 @@ class Network(nn.Module):
         return self.finish(self.features(self.start(inputs), gates)[-1], inputs)
 
     def start(self, inputs: Any) -> State:
-        x = (inputs - self.mean) / self.std
+        x = (inputs - self.pixel_mean) / self.pixel_std
         return x, x
 
     def advance(self, index: int, state: State, gates: Sequence[Gate]) -> State:

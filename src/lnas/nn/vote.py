@@ -20,3 +20,8 @@ class Vote(nn.Module):
             return logits.sign().sum(0) + logits.tanh().mean(0)
         votes = (logits == logits.amax(-1, keepdim=True)).to(logits.dtype).sum(0)
         return (votes + logits.softmax(-1).mean(0) + 1e-6).log()
+
+
+def vote(members: Sequence[nn.Module], multilabel: bool = False) -> nn.Module:
+    """One member stands for itself, with its own logits."""
+    return members[0] if len(members) == 1 else Vote(members, multilabel)

@@ -30,7 +30,14 @@ def wants_onnx(setting: bool | str) -> bool:
     return installed and bool(setting)
 
 
-def write_model(folder: Path, model: nn.Module, task: Task, centre_crop: float | None, onnx: bool) -> None:
+def write_description(folder: Path, task: Task, centre_crop: float | None, members: list[dict[str, Any]]) -> None:
+    about = {"classes": task.classes, "shape": task.shape, "centre_crop": centre_crop, "members": members}
+    storage.write_json(folder / "model.json", about)
+
+
+def write_model(folder: Path, model: nn.Module, task: Task, pt2: bool, onnx: bool) -> None:
+    if not (pt2 or onnx):
+        return
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     for network in model.modules():
         if isinstance(network, Network):
@@ -40,9 +47,9 @@ def write_model(folder: Path, model: nn.Module, task: Task, centre_crop: float |
         program = torch.export.export(model, (torch.zeros(2, *task.shape),), dynamic_shapes=({0: batch},))
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # It would ship this machine's paths with the model.
-        buffer = io.BytesIO()
-        torch.export.save(program, buffer)
-        storage.write(folder / "model.pt2", buffer.getbuffer())
+        if pt2:
+            torch.export.save(program, buffer := io.BytesIO())
+            storage.write(folder / "model.pt2", buffer.getbuffer())
         if onnx:
             logging.getLogger("torch.onnx").setLevel(logging.ERROR)
             # ONNX Runtime folds constants itself, and the exporter's own optimiser takes most of the time.
@@ -50,6 +57,3 @@ def write_model(folder: Path, model: nn.Module, task: Task, centre_crop: float |
             converted = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False, **names)
             assert converted is not None
             storage.write(folder / "model.onnx", converted.model_proto.SerializeToString())
-    storage.write_json(
-        folder / "model.json", {"classes": task.classes, "shape": task.shape, "centre_crop": centre_crop}
-    )

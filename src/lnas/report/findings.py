@@ -51,7 +51,7 @@ def _of_search(found: dict[str, Any]) -> Iterator[str]:
             yield "There was no signal: all candidates have the same score, so the cell is arbitrary."
     known = [level["rank_correlation"] for level in found.get("levels", []) if level["rank_correlation"] is not None]
     if known and np.mean(known) < 0.1:
-        yield f"The surrogate's predictions are noise among the cells that it chose: rank correlation {np.mean(known):.2f}."
+        yield f"Among the cells that it chose, the surrogate is noise: rank correlation {np.mean(known):.2f}."
 
 
 def _of_model(result: dict[str, Any]) -> Iterator[str]:

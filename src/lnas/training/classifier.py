@@ -154,6 +154,12 @@ class Classifier(pl.LightningModule):
         if self.best:
             self.network.load_state_dict(self.best["weights"])
 
+    def load_weights(self, checkpoint: dict[str, Any]) -> None:
+        """The weights that training ended with. An auxiliary head is left out if this network has none."""
+        last = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
+        weights = checkpoint["best"].get("weights", last)
+        self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(history=self.history, best=self.best)
 

@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 class Evaluator(Protocol):
     def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
-        """Every rank calls this with the same architectures and gets the same outcomes. `on_done` gets each one's seconds."""
+        """All ranks give the same architectures and get the same outcomes. `on_done` gets each one's seconds."""
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class ShapleyUpdate(pl.Callback):
         return True
 
     def estimate(self, module: SupernetModule, epoch: int) -> tuple[shapley.ShapleyValues, dict[str, float]]:
-        """φ, with the images scored and the mean removals per permutation. Weights, buffers and modes stay as they are."""
+        """φ, with the images scored and the mean removals per permutation. No weight, buffer or mode changes."""
         s, supernet, trainer = self.settings, module.supernet, module.trainer
         players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
         draw, images = self._source(module), 0

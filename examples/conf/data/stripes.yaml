@@ -1,0 +1,2 @@
+_target_: garden.data.Stripes
+batch_size: 32

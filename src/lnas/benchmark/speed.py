@@ -1,0 +1,218 @@
+"""The default path beside plain eager PyTorch: `python -m lnas.benchmark.speed [--device cuda] [part ...]`."""
+
+import argparse
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lnas.benchmark import plain
+from lnas.cli import terminal
+from lnas.core.architecture import Architecture
+from lnas.core.task import Task
+from lnas.data.npz import Npz
+from lnas.engine.executor import Compile, Executor
+from lnas.nn.cost import count
+from lnas.report.text import table
+from lnas.spaces.base import Size, Space
+from lnas.spaces.darts import DartsSpace
+from lnas.spaces.gnn import GraphSpace
+from lnas.spaces.mobilenet import MobileSpace
+from lnas.spaces.nb201 import NB201Space
+from lnas.spaces.pnas import PnasSpace
+from lnas.training import metrics
+from lnas.training.classifier import Classifier
+from lnas.training.cluster import Cluster
+from lnas.training.fitting import Fitter
+from lnas.training.recipe import Recipe
+from lnas.training.shapley import Shapley
+
+Row = dict[str, Any]
+CLASSES = tuple("0123456789")
+REMOVED = 0.2
+"""The share of the players that a timed permutation removes. Trained supernets are truncated near there."""
+NODES, LINKS = 2_400, 68_000
+"""The size of a graph of PPI."""
+
+
+class Case(NamedTuple):
+    space: Space
+    shape: tuple[int, ...]
+    step_batch: int = 64
+    plain_batch: int = 128
+    """A CPU is faster for each image at these batches than at the paper's 256 and 1,024, so plain PyTorch gets them."""
+
+
+CASES = {
+    "DARTS, the paper's size": Case(DartsSpace(), (3, 32, 32)),
+    "DARTS, partial channels 1": Case(DartsSpace(partial_channels=1), (3, 32, 32), 32, 64),
+    "DARTS, 24 channels, 28 px, batch 50": Case(DartsSpace(channels=24), (1, 28, 28), 50, 50),
+    "DARTS, 8 channels, 64 px": Case(DartsSpace(channels=8, cells=6), (3, 64, 64), 32, 32),
+    "NAS-Bench-201": Case(NB201Space(), (3, 32, 32)),
+    "Mobile, 128 px": Case(MobileSpace(), (3, 128, 128), 32, 32),
+    "Graph, for each graph": Case(GraphSpace(), (50,), 1, 1),
+}
+PAPER = CASES["DARTS, the paper's size"]
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The median after a warm-up call. `work` must wait for the device."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+class Bench:
+    """A supernet's weight step and scoring, on either path. `compile=None` is plain PyTorch."""
+
+    def __init__(self, case: Case, device: torch.device, compile: Compile | None) -> None:
+        torch.manual_seed(0)
+        self.case, self.device, self.task = case, device, Task(case.shape, CLASSES)
+        self.supernet = case.space.supernet(self.task).to(device)
+        self.network = self.supernet.network if compile is not None else plain.unshared(self.supernet.network)
+        self.executor = None if compile is None else Executor(self.network, compile)
+        self.step = plain.stepper(list(self.network.parameters()))
+
+    def batch(self, size: int) -> Any:
+        if self.case.space.modality == "images":
+            return torch.rand(size, *self.case.shape, device=self.device), torch.randint(10, (size,)).to(self.device)
+        graph = torch.rand(NODES, *self.case.shape), torch.randint(NODES, (2, LINKS)), torch.arange(NODES)
+        return tuple(part.to(self.device) for part in graph), torch.randint(10, (NODES,)).to(self.device)
+
+    def weight_step(self, inputs: Any, labels: torch.Tensor) -> float:
+        gates = self.supernet.gates()
+        logits = self.executor(inputs, gates)[0] if self.executor else self.network(inputs, gates.unbind())
+        return self.step(F.cross_entropy(logits, labels))
+
+    def score(self, inputs: Any, labels: torch.Tensor, coalitions: int) -> None:
+        """The first coalitions of one permutation. The plain path computes every operation for each."""
+        supernet, players = self.supernet, len(self.supernet.players)
+        places = np.random.default_rng(0).permutation(players)
+        if self.executor is None:
+            with torch.no_grad():
+                for gone in range(coalitions):
+                    gates = supernet.gates() * torch.from_numpy((places >= gone)[supernet.owners]).to(self.device)
+                    metrics.worth(self.network.eval()(inputs, gates.unbind()), labels, self.task).item()
+            self.network.train()
+            return
+        with self.executor.scoring(supernet.gates(), supernet.owners, False) as batches:
+            logits = batches(inputs)
+            for gone in range(coalitions):
+                metrics.worth(logits(places >= gone), labels, self.task, Shapley().smoothing).item()
+
+
+def supernets(device: torch.device) -> Iterator[Row]:
+    for name, case in CASES.items():
+        step_batch, plain_batch = (256, 1024) if device.type == "cuda" and case == PAPER else case[2:]
+        times = {}
+        for path, compile in (("plain", None), ("lnas", "auto")):
+            bench = Bench(case, device, compile)  # type: ignore[arg-type]
+            size = plain_batch if compile is None or plain_batch == 1 else Shapley().batch_size
+            coalitions = 1 if compile is None else 1 + round(REMOVED * len(bench.supernet.players))
+            step = seconds(partial(bench.weight_step, *bench.batch(step_batch))) / step_batch
+            times[path] = step, seconds(partial(bench.score, *bench.batch(size), coalitions)) / size / coalitions
+        row: Row = {"Supernet": name}
+        for work, usual, ours in zip(("Step", "Scored"), times["plain"], times["lnas"], strict=True):
+            row |= {f"{work}, plain ms": 1e3 * usual, f"{work}, ms": 1e3 * ours, f"{work} ×": round(usual / ours, 1)}
+        arithmetic = 3 * 2 * count(bench.network.cpu(), bench.task).macs
+        yield row | {"Step GFLOP/s": round(arithmetic / times["lnas"][0] / 1e9) if len(case.shape) > 1 else None}
+
+
+def limit(device: torch.device) -> Iterator[Row]:
+    matrix = torch.rand(2048, 2048, device=device)
+    weight, images = torch.rand(256, 256, 3, 3, device=device), torch.rand(32, 256, 32, 32, device=device)
+    images = images.contiguous(memory_format=torch.channels_last)
+    product = 2 * 2048**3 / seconds(lambda: (matrix @ matrix)[0, 0].item())
+    convolution = 2 * weight.numel() * 32**3 / seconds(lambda: F.conv2d(images, weight, padding=1)[0, 0, 0, 0].item())
+    yield {"Best rate of a large product or convolution, GFLOP/s": round(max(product, convolution) / 1e9)}
+
+
+def training(device: torch.device) -> Iterator[Row]:
+    """Whole epochs from stored images, through Lightning on our side."""
+    rng, pnas = np.random.default_rng(0), PnasSpace(blocks=3)
+    darts = Recipe(auxiliary_weight=0.4, drop_path=0.3, cutout=0.5, batch_size=96)
+    jobs = {"DARTS cell, 36 × 20": (DartsSpace(), Architecture.parse("shapley_cifar10"), Size(36, 20), darts, 2)}
+    for number in (1, 2, 3):
+        jobs[f"Random PNAS candidate {number}"] = pnas, pnas.sample(rng), pnas.size, Recipe(batch_size=128), 4
+    for name, (space, architecture, size, recipe, steps) in jobs.items():
+        batch = recipe.batch_size or 0
+        total = batch * steps * (10 if device.type == "cuda" else 1)
+        images, labels = rng.integers(256, size=(total + 20, 32, 32, 3), dtype=np.uint8), np.arange(total + 20) % 10
+        with tempfile.TemporaryDirectory() as folder:
+            parts = {"train_images": images[:total], "train_labels": labels[:total]}
+            np.savez(path := Path(folder, "a.npz"), **parts, test_images=images[total:], test_labels=labels[total:])  # type: ignore[arg-type]
+            data = Npz(path=path, flip=True)
+            build = partial(space.network, architecture, data.task, size, recipe.auxiliary_weight > 0)
+        module = Classifier(build(), data.task, recipe)
+        Fitter(Cluster((device,)), batch).fit("benchmark", module, data.holdout(0)[0], None, max_epochs=3)
+        ours = statistics.mean(row["seconds"] for row in module.history[1:])
+        dataset = plain.PerImage(images[:total], labels[:total], recipe.cutout > 0)
+        usual = seconds(
+            partial(plain.train_epoch, plain.unshared(build()).to(device), dataset, batch, recipe.drop_path, device), 2
+        )
+        yield {"Network": name, "Plain ms": 1e3 * usual / total, "ms": 1e3 * ours / total, "×": round(usual / ours, 1)}
+
+
+def _peak(device: torch.device, compile: Compile | None) -> float:
+    bench = Bench(PAPER, device, compile)
+    bench.weight_step(*bench.batch(256))
+    bench.score(*bench.batch(1024 if compile is None else Shapley().batch_size), 2)
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**30
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
+
+
+def memory(device: torch.device) -> Iterator[Row]:
+    """Each path in a fresh process: a weight step of 256 images, then scoring."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        usual, ours = (pool.apply(_peak, (device, compile)) for compile in (None, "auto"))
+    yield {"Peak memory, plain GiB": usual, "GiB": ours, "Share": ours / usual}
+
+
+class _Counter(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls += not function.is_view
+        return function(*args, **kwargs or {})
+
+
+def operators(device: torch.device) -> Iterator[Row]:
+    for name, compile in {"Plain": None, "Eager with skipping, as on a GPU": False, "Default": "auto"}.items():
+        bench = Bench(PAPER, device, compile)  # type: ignore[arg-type]
+        coalitions = 1 + round(REMOVED * len(bench.supernet.players))
+        bench.score(*bench.batch(2), 1)
+        with _Counter() as counter:
+            bench.score(*bench.batch(2), coalitions)
+        yield {"Path": name, "PyTorch operators for each coalition": round(counter.calls / coalitions)}
+
+
+PARTS = {part.__name__: part for part in (supernets, training, memory, operators, limit)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
+    arguments = parser.parse_args()
+    terminal.set_up_logging()
+    device = torch.device("cuda", arguments.device.index or 0) if arguments.device.type == "cuda" else arguments.device
+    for name in arguments.parts or PARTS:
+        print(table(list(PARTS[name](device))), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from lnas import exact_shapley_values
+from lnas.data.digits import Digits
+from lnas.data.views import Sample
+from lnas.spaces.nb201 import NB201Space
+from lnas.training.cluster import Cluster
+from lnas.training.fitting import Fitter
+from lnas.training.recipe import Recipe
+from lnas.training.shapley import Shapley, ShapleyUpdate
+from lnas.training.supernet import SupernetModule
+
+
+@pytest.fixture(scope="module")
+def trained():
+    torch.manual_seed(0)
+    data = Digits()
+    train, valid = data.holdout(0.2)
+    module = SupernetModule(NB201Space(channels=4, cells=3, operations=("none", "nor_conv_3x3")), data.task)
+    Fitter(Cluster(), 32).fit("search", module, train, None, max_epochs=2)
+    return module, Sample(valid, 40)
+
+
+def test_exact_values_are_those_of_the_plain_masked_supernet(trained):
+    module, valid = trained
+    plain, (images, labels) = copy.deepcopy(module.network).eval(), valid.batch(np.arange(40), "cpu")
+
+    @torch.no_grad()
+    def accuracy(present):
+        gates = module.supernet.gates() * torch.from_numpy(present[module.supernet.owners])
+        return (plain(images, gates.unbind()).argmax(1) == labels).float().mean()
+
+    found, counts = ShapleyUpdate(Shapley(sampling="exact", smoothing=0, batch_size=40), valid).estimate(module, 0)
+    assert found.values == pytest.approx(exact_shapley_values(accuracy, 6).values, abs=1e-6)
+    assert found.values.any()
+    assert counts["images"] == 2**6 * 40
+
+
+@pytest.mark.parametrize("statistics", ["running", "batch"])
+def test_scoring_changes_no_weight_buffer_mode_or_random_state(trained, statistics):
+    module, valid = trained
+    before, random = copy.deepcopy(module.train().state_dict()), torch.get_rng_state()
+    ShapleyUpdate(Shapley(permutations=3, statistics=statistics), valid).estimate(module, 0)
+    assert all(torch.equal(before[name], value) for name, value in module.state_dict().items())
+    assert all(part.training for part in module.modules())
+    assert torch.equal(random, torch.get_rng_state())
+
+
+def test_the_step_follows_algorithm_2():
+    update, alpha = ShapleyUpdate(Shapley(momentum=0.8, step_size=0.1)), torch.zeros(2, dtype=torch.float64)
+    update.step(alpha, torch.tensor([3.0, 4.0]))
+    assert alpha.tolist() == pytest.approx([0.06, 0.08])
+    update.step(alpha, torch.tensor([-7.0, 0.0]))
+    velocity = 0.8 * 0.2 * np.array([0.6, 0.8]) + 0.2 * np.array([-1, 0])
+    assert alpha.tolist() == pytest.approx([0.06, 0.08] + 0.1 * velocity / np.linalg.norm(velocity), abs=1e-6)
+
+
+def test_no_signal_leaves_alpha_alone():
+    alpha = torch.ones(3)
+    assert not ShapleyUpdate().step(alpha, torch.zeros(3))
+    assert alpha.tolist() == [1, 1, 1]
+
+
+def test_the_schedule():
+    recipe = Recipe(learning_rate=0.5, final_learning_rate=0.1)
+    assert [recipe.rate(epoch, 10) for epoch in (0, 5, 10)] == pytest.approx([0.5, 0.3, 0.1])
+    assert Recipe(learning_rate=0.5, schedule="constant", ramp_epochs=5).rate(1.5, 10) == pytest.approx(0.2)
