@@ -54,6 +54,7 @@ shapley:
   sampling: latin  # latin, independent or exact
   smoothing: 0.25  # Blurs accuracy to lower its variance. 0 is plain accuracy.
   statistics: running  # BatchNorm's statistics while scoring: running or batch.
+  renormalise: false  # Hand a removed player's weight to its rivals.
   masking: 0.0  # Train on coalitions that lack up to this share of the players.
 
 darts:  # Adam on α.

@@ -86,7 +86,7 @@ class Bench:
         self.executor = None if compile is None else Executor(self.network, compile)
         self.step = plain.stepper(list(self.network.parameters()))
 
-    def batch(self, size: int) -> Any:
+    def batch(self, size: int) -> tuple[Any, torch.Tensor]:
         if self.case.space.modality == "images":
             return torch.rand(size, *self.case.shape, device=self.device), torch.randint(10, (size,)).to(self.device)
         graph = torch.rand(NODES, *self.case.shape), torch.randint(NODES, (2, LINKS)), torch.arange(NODES)
@@ -144,7 +144,8 @@ def training(device: torch.device) -> Iterator[Row]:
     """Whole epochs from stored images, through Lightning on our side."""
     rng, pnas = np.random.default_rng(0), PnasSpace(blocks=3)
     darts = Recipe(auxiliary_weight=0.4, drop_path=0.3, cutout=0.5, batch_size=96)
-    jobs = {"DARTS cell, 36 × 20": (DartsSpace(), Architecture.parse("shapley_cifar10"), Size(36, 20), darts, 2)}
+    jobs: dict[str, tuple[Space, Architecture, Size, Recipe, int]] = {}
+    jobs["DARTS cell, 36 × 20"] = DartsSpace(), Architecture.parse("shapley_cifar10"), Size(36, 20), darts, 2
     for number in (1, 2, 3):
         jobs[f"Random PNAS candidate {number}"] = pnas, pnas.sample(rng), pnas.size, Recipe(batch_size=128), 4
     for name, (space, architecture, size, recipe, steps) in jobs.items():

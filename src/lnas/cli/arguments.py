@@ -19,7 +19,9 @@ _LITERAL = re.compile(r"(.*[._])?(path|dir)|architecture|resume|reuse|evaluator\
 def normalise(arguments: list[str]) -> list[str]:
     """Flags go first, which is the only place where Hydra reads all of them."""
     sweeps = any(flag in arguments for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
-    flags, overrides, given = [], [], {}
+    flags: list[str] = []
+    overrides: list[str] = []
+    given = {}
     for argument in arguments:
         match = None if argument.startswith("-") else _OVERRIDE.fullmatch(argument)
         if not match:

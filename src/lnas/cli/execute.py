@@ -18,6 +18,7 @@ from lnas.core.errors import InputError
 from lnas.report.text import summary
 
 OmegaConf.register_new_resolver("lnas.min", min, replace=True)
+OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * share), replace=True)
 
 
 def execute(config: DictConfig) -> float | None:

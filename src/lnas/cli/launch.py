@@ -53,9 +53,9 @@ def launch(job: Job, count: int) -> None:
                 rank.communicate()
         # The first to fail is the cause. The others then only saw it go.
         errors = sorted(Path(scratch).glob("error-*.json"), key=lambda path: path.stat().st_mtime_ns)
-        for number, status in enumerate(statuses):
-            if status and not Path(scratch, f"error-{number}.json").exists():
-                raise RunError(f"Rank {number} died with status {status}.{terminal.resume_hint(folder)}")
+        for index, status in enumerate(statuses):
+            if status and not Path(scratch, f"error-{index}.json").exists():
+                raise RunError(f"Rank {index} died with status {status}.{terminal.resume_hint(folder)}")
         if errors:
             error = storage.read_json(errors[0])
             raise (InputError if error["status"] == terminal.REFUSED else RunError)(error["message"])

@@ -25,8 +25,8 @@ from lnas.training.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-OURS = (CONFIG, "run.json", "result.json", "architecture.json", "search.json", "test.json", "plan.json", "report.html")
-OURS += ("checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json")
+OURS = [CONFIG, "run.json", "result.json", "architecture.json", "search.json", "test.json", "plan.json", "report.html"]
+OURS += ["checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json"]
 
 
 def work(job: Job, folders: list[Path]) -> None:

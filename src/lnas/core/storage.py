@@ -44,7 +44,7 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
         return f"'{value}" if is_formula else value
 
     text, names = io.StringIO(), list({name: None for row in rows for name in row})
-    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
     return text.getvalue()
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lnas.core.errors import InputError
-from lnas.nn.cell import Gate
+from lnas.nn.cell import Gate, Layer, Memo
 from lnas.nn.network import Network
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Compile = Literal["auto"] | bool
 Coalition = Callable[[np.ndarray], Tensor]
-"""Logits on one batch, given which players are present."""
+"""Logits on one batch, given a factor for each player's gates: 1 if it is present and 0 if not."""
 
 log = logging.getLogger(__name__)
 
@@ -74,14 +74,20 @@ class Executor:
             program.load_images(state[1])
             return lambda present: self.network.finish(program.forward(weights * present[owners])[-1], inputs)
 
-        with torch.no_grad(), _frozen(self.network, batch_statistics):
-            yield coalitions
+        try:
+            with torch.no_grad(), _frozen(self.network, batch_statistics):
+                yield coalitions
+        finally:
+            for layer in self.network.layers:
+                vars(layer).pop("memo", None)
 
     def _eager_coalitions(self, inputs: Any, start: Any, weights: np.ndarray, owners: np.ndarray) -> Coalition:
         network = self.network
         layer_of = np.repeat(np.arange(len(network.layers)), np.diff(network.offsets))
-        # A change is first felt in the layer where its player first appears, so only those layers' inputs are kept.
+        # A change is first felt in the layer where its player first appears, so only those layers keep their work.
         entries = set(layer_of[np.unique(owners, return_index=True)[1]].tolist())
+        for index in entries:
+            cast(Layer, network.layers[index]).memo = Memo()
         states, last = {0: start}, np.full(len(owners), -1)
 
         def coalition(present: np.ndarray) -> Tensor:
@@ -89,7 +95,7 @@ class Executor:
             now = present[owners]
             changed = np.flatnonzero(now != last)
             first = max(index for index in states if not len(changed) or index <= layer_of[changed[0]])
-            gates: list[Gate] = [weight if kept else None for weight, kept in zip(weights.tolist(), now, strict=True)]
+            gates: list[Gate] = [gate or None for gate in (weights * now).tolist()]
             state, last = states[first], now
             for index in range(first, len(network.layers)):
                 if index in entries:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 """One register's worth, so that a kernel's tile of sums never spills."""
+intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument of the call.
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 

@@ -13,7 +13,7 @@ from lnas.engine.lanes import LANES, entry, fma, load, splat, spread, store, tot
 from lnas.engine.tape import TILE
 
 # Kernels allocate nothing, and without Numba's runtime they do not contend for the arrays' reference counts.
-kernel: Any = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+kernel: Any = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 @kernel

@@ -16,6 +16,8 @@ from lnas.engine.tape import UNGATED
 from lnas.engine.trace import Norm, Trace, UntraceableError, gate
 from lnas.nn.network import Network
 
+MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
 
 def blocks_for(images: int) -> int:
     return -(-images // LANES)
@@ -65,7 +67,7 @@ class Program:
         self.outputs = np.array([firsts[result.terms[0]["plane"][0]] for result in self.results])
 
         self.blocks, self.colours, self.batch_statistics = blocks_for(shape[0]), shape[1], batch_statistics
-        self.workers = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, self.blocks)
+        self.workers = min(torch.get_num_threads(), MOST_THREADS, self.blocks)
         rows = 1 + len(network.edges) * gated
         image_size = (shape[1], prod(self.sides))
         layout = Layout(trace, image_size, self.outputs.tolist(), rows, self.blocks, self.workers, gradients, owners)
@@ -140,7 +142,7 @@ class Program:
 
     def _sweep(self, task: int, tape: Any) -> None:
         threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(threads, MOST_THREADS))
         sweeps.sweep(tape, task, self.run, self.images, blocks_for(self.images), self.workers)
         if torch.get_num_threads() != threads:  # Numba resets OpenMP's thread count when it starts its own.
             torch.set_num_threads(threads)

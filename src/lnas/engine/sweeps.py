@@ -72,7 +72,7 @@ def _work(t: Tape, task: int, index: int, run: ndarray, block: int, worker: int)
         _add_moments(t, step, block, worker, task == GRADIENT_SUMS)
 
 
-@njit(parallel=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@njit(parallel=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 def _share(t: Tape, task: int, index: int, run: ndarray, blocks: int, workers: int) -> None:
     for worker in prange(workers):
         for block in range(worker, blocks, workers):

@@ -76,7 +76,7 @@ class Search(Method):
         found, task = self.found(run), self.task(run)
         sizer = run.sizer(task)
         architectures, scores = ranking(run, sizer, found)
-        result = {key: found[key] for key in ("method", "world_size", "alpha", "work") if key in found}
+        result: Record = {key: found[key] for key in ("method", "world_size", "alpha", "work") if key in found}
         result |= retraining.deliver(run, sizer, architectures, scores)
         result |= {"seed": run.settings.seed, "search_seconds": found["seconds"]}
         if run.table:

@@ -17,8 +17,29 @@ Gate = Tensor | float | None
 """What multiplies an operation's output: one number, one for each example, or None if the operation is masked."""
 
 
+class Memo:
+    """Keeps each part's last result while its arguments are the same tensors and equal numbers."""
+
+    def __init__(self) -> None:
+        self.known: dict[object, tuple[list[Any], Any]] = {}
+
+    def __call__(self, key: object, arguments: list[Any], compute: Callable[..., Any]) -> Any:
+        before = self.known.get(key)
+        pairs = zip(before[0], arguments, strict=True) if before else ()
+        if not before or not all(a is b or (isinstance(a, float) and a == b) for a, b in pairs):
+            self.known[key] = arguments, compute(*arguments)
+        return self.known[key][1]
+
+
+def _recompute(key: object, arguments: list[Any], compute: Callable[..., Any]) -> Any:
+    return compute(*arguments)
+
+
 class Layer(nn.Module):
     """Maps a state to the next, given one gate for each of its `edges`, which are computed by its `operations`."""
+
+    memo: Memo | None = None
+    """Set while frozen weights score one coalition after another."""
 
     def __init__(self, edges: Iterable[Edge] = (), build: Callable[[Edge], nn.Module] | None = None) -> None:
         super().__init__()
@@ -76,31 +97,36 @@ class Cell(Layer):
         ]
 
     def forward(self, state: State, gates: Sequence[Gate]) -> State:
-        nodes = [adapt(x) for adapt, x in zip(self.inputs, state[2 - len(self.inputs) : 2], strict=True)]
-        heads, bypass = [], []
+        remember, first = self.memo or _recompute, 2 - len(self.inputs)
+        nodes = [remember(("input", i), [state[first + i]], adapt) for i, adapt in enumerate(self.inputs)]
+        heads: list[Tensor] = []
+        bypass: list[Tensor] = []
         shared: dict[object, Tensor] = {}
 
         def output(slot: int) -> Tensor:
             key = self.keys[slot]
             y = shared.get(key)
             if y is None:
-                y = self.operations[slot](heads[self.edges[slot].source], *state[2:])
+                y = remember(key, [heads[self.edges[slot].source], *state[2:]], self.operations[slot])
                 if key != slot:
                     shared[key] = y
             return y
 
+        def node(slots: list[int], *_: object) -> Tensor:
+            mixed = mix(output, slots, gates) if slots else heads[0] * 0.0
+            if self.parts == 1:
+                return mixed
+            rest = reduce(add, (bypass[source] for source in sorted({self.edges[slot].source for slot in slots})))
+            return torch.channel_shuffle(torch.cat([mixed, rest], 1), self.parts)
+
         for slots in self.slots:
             for source in range(len(heads), len(nodes)):
-                head, rest = self._split(nodes[source], self.reduces and source < len(self.inputs))
+                halves = self.reduces and source < len(self.inputs)
+                head, rest = remember(("split", source), [nodes[source], halves], self._split)
                 heads.append(head)
                 bypass.append(rest)
-            node = mix(output, slots, gates) if slots else heads[0] * 0.0
-            if self.parts > 1:
-                sources = sorted({self.edges[slot].source for slot in slots})
-                rest = reduce(add, (bypass[source] for source in sources))
-                node = torch.channel_shuffle(torch.cat([node, rest], 1), self.parts)
-            nodes.append(node)
-        kept = [nodes[node] for node in self.outputs]
+            nodes.append(remember(("node", len(nodes)), [slots, *nodes, *(gates[slot] for slot in slots)], node))
+        kept = [nodes[index] for index in self.outputs]
         return (state[1], torch.cat(kept, 1) if len(kept) > 1 else kept[0], *state[2:])
 
     def _split(self, x: Tensor, halves: bool) -> tuple[Tensor, Tensor]:

@@ -20,6 +20,8 @@ class Network(nn.Module):
 
     pixel_mean: Tensor
     pixel_std: Tensor
+    auxiliary: nn.Module | None
+    tap: int | None
 
     def __init__(
         self, task: Task, layers: Sequence[Layer], head: nn.Module, auxiliary: tuple[nn.Module, int] | None = None

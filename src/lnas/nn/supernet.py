@@ -1,5 +1,7 @@
 """The network of all candidate edges, with its architecture weights α."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,5 +31,17 @@ class Supernet(nn.Module):
 
     def gates(self) -> Tensor:
         """The softmax of α over the operations that join the same two nodes, for each of the network's gates."""
+        return self._shares()[self.slots]
+
+    def renormaliser(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From a coalition to each player's factor, such that the gates between two nodes still add up to one."""
+        shares, pairs = self._shares().cpu().numpy()[self.players], self.choice.cpu().numpy()[self.players]
+
+        def factors(present: np.ndarray) -> np.ndarray:
+            return present / np.maximum(1 - np.bincount(pairs, shares * ~present), 1e-6)[pairs]
+
+        return factors
+
+    def _shares(self) -> Tensor:
         rivals = self.choice[:, None] == self.choice
-        return self.alpha.where(rivals, -torch.inf).softmax(1).diagonal()[self.slots]
+        return self.alpha.where(rivals, -torch.inf).softmax(1).diagonal()

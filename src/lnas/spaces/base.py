@@ -61,6 +61,8 @@ class Space:
     name: ClassVar[str]
     modality: ClassVar[Modality] = "images"
     table: ClassVar[Mapping[str, Callable[..., nn.Module]]] = OPERATIONS
+    grows: ClassVar[bool] = False
+    """Whether a cell may lack its last nodes. If not, a progressive search gives them their first choice for now."""
     smallest: ClassVar[Size] = Size(4, 3)
     largest: ClassVar[Size]
     """The size that the literature deploys, which a size chosen for the user does not exceed."""
@@ -166,6 +168,8 @@ class Space:
     def assemble(self, blocks: Sequence[Block]) -> Architecture:
         """The architecture with only the first levels chosen. As in PNAS, every cell type gets the same blocks."""
         groups = dict.fromkeys(node.group for node in self.nodes)
+        if not self.grows:
+            blocks = [*blocks, *(node.blocks(1)[0] for node in self.levels()[len(blocks) :])]
         return self.join([Edge(group, *edge[1:]) for block in blocks for edge in block] for group in groups)
 
     def check(self, architecture: Architecture) -> None:

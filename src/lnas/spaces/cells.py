@@ -1,7 +1,7 @@
 """What the spaces of NASNet's family share: cells that read the last two layers and concatenate their nodes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import nn
 
@@ -30,6 +30,8 @@ def reductions(cells: int) -> tuple[int, int]:
 @settings
 class CellSpace(Space):
     """Its nodes are interchangeable, and a cell may have any number of them."""
+
+    grows: ClassVar[bool] = True
 
     def canonical(self, architecture: Architecture) -> Architecture:
         """The least of the numberings of each cell's nodes."""

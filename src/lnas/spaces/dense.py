@@ -24,6 +24,7 @@ LINKS = (NONE, "skip_connect")
 @settings
 class DenseSpace(Space):
     name: ClassVar[str] = "dense"
+    grows: ClassVar[bool] = True
     largest: ClassVar[Size] = Size(48, 9)
 
     channels: Count = 24

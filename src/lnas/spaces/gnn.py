@@ -1,6 +1,7 @@
 """The graph cell space of SGAS (Li et al. 2020), for node classification. It needs the `graph` extra."""
 
 import importlib
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
@@ -19,7 +20,8 @@ from lnas.spaces.cells import CellSpace
 
 def _geometric() -> Any:
     try:
-        return importlib.import_module("torch_geometric.nn")
+        with warnings.catch_warnings(action="ignore"):  # About its own use of PyTorch.
+            return importlib.import_module("torch_geometric.nn")
     except ImportError as error:
         raise InputError("space=gnn needs PyTorch Geometric: install lnas with its `graph` extra.") from error
 
@@ -109,6 +111,7 @@ class GraphSpace(CellSpace):
     blocks: Count = 3
     dropout: Fraction = 0.0
     """Before each cell and before the head."""
+    input_dropout: Fraction = 0.0
 
     def layout(self) -> list[Node]:
         return [Node("cell", t, dict.fromkeys(range(t), self.choices), keep=2) for t in range(2, 2 + self.blocks)]
@@ -120,8 +123,8 @@ class GraphSpace(CellSpace):
             linear = nn.Linear(source, width, bias=False)
             return nn.Sequential(nn.Dropout(self.dropout), linear, nn.BatchNorm1d(width, affine=not search))
 
-        stem = Fixed(nn.Linear(task.shape[0], width, bias=False), nn.BatchNorm1d(width), restarts=True)
-        layers: list[Layer] = [stem]
+        stem = nn.Dropout(self.input_dropout), nn.Linear(task.shape[0], width, bias=False), nn.BatchNorm1d(width)
+        layers: list[Layer] = [Fixed(*stem, restarts=True)]
         older = newer = width
         for _ in range(size.cells):
             inputs = [adapt(older), adapt(newer)]

@@ -13,7 +13,7 @@ from lnas.core.task import Task
 from lnas.nn.cell import Fixed, Gate, Layer, State, mix
 from lnas.nn.network import Network, linear_head
 from lnas.nn.operations import conv_bn
-from lnas.spaces.base import Block, Node, Size, Space
+from lnas.spaces.base import Node, Size, Space
 
 STEM, FIRST, HEAD = 32, 16, 1280
 # Each stage's width, number of layers and first stride.
@@ -78,10 +78,6 @@ class MobileSpace(Space):
             names = [name for name in self.choices if residual or name != NONE]
             nodes.append(Node("layers", index + 1, {index: names if index in _kept(self.cells) else [NONE]}))
         return nodes
-
-    def assemble(self, blocks: Sequence[Block]) -> Architecture:
-        """A layer that is not chosen yet takes its first choice, which drops it where that is allowed."""
-        return self.join([*blocks, *(node.edges()[0][:1] for node in self.nodes[len(blocks) :])])
 
     def check_nodes(self, group: str, blocks: list[list[Edge]]) -> None:
         super().check_nodes(group, blocks)

@@ -25,7 +25,7 @@ class StageBar(pl.Callback):
         self.bar = bar(self.title, module.epochs * steps, trainer.current_epoch * steps)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
-        latest = next((row for row in module.history[::-1] if "train_loss" in row), {})
+        latest: dict[str, float] = next((row for row in module.history[::-1] if "train_loss" in row), {})
         shown = [f"{name.replace('_', ' ')} {latest[name]:.3f}" for name in ("train_loss", "valid") if name in latest]
         self.bar.set_postfix_str(", ".join([f"epoch {trainer.current_epoch + 1}/{module.epochs}", *shown]), False)
         self.bar.update()

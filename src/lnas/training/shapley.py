@@ -40,6 +40,8 @@ class Shapley:
     """How far accuracy is blurred to lower its variance. 0 is plain accuracy."""
     statistics: Literal["running", "batch"] = "running"
     """Which statistics batch normalisation uses while a coalition is scored."""
+    renormalise: bool = False
+    """Hand a removed player's weight to its rivals, so that a removal does not also shrink its node."""
     masking: Fraction = 0.0
     """Train the weights on random coalitions that lack up to this share of the players."""
 
@@ -108,6 +110,7 @@ class ShapleyUpdate(pl.Callback):
         s, supernet, trainer = self.settings, module.supernet, module.trainer
         players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
         draw, images = self._source(module), 0
+        factors = supernet.renormaliser() if s.renormalise else np.asarray
 
         def total(array: np.ndarray) -> np.ndarray:
             """Ranks fill different rows, so their sum is exact."""
@@ -123,7 +126,7 @@ class ShapleyUpdate(pl.Callback):
                 def worth(present: np.ndarray) -> Tensor:
                     nonlocal images
                     images += len(labels)
-                    return metrics.worth(logits(present), labels, module.task, s.smoothing)
+                    return metrics.worth(logits(factors(present)), labels, module.task, s.smoothing)
 
                 return worth
 
