@@ -51,11 +51,11 @@ def test_the_axioms():
     assert gloves.values == pytest.approx([4 / 6, 1 / 6, 1 / 6])
 
 
-@pytest.mark.parametrize("lookahead", [1, 3, 20])
-def test_the_removal_that_crosses_the_threshold_keeps_its_credit(lookahead):
+def test_the_removal_that_crosses_the_threshold_keeps_its_credit():
     worths = np.array([0.1, 0.3, 0.2, 0.4])
-    found = walk(lambda present: worths @ present, np.arange(4), 0.5, lookahead)
-    assert found.marginals == pytest.approx([0.1, 0.3, 0.2, 0])
+    marginals, removals = walk(lambda _, present: present @ worths, np.array([[0, 1, 2, 3], [3, 1, 0, 2]]), 0.5)
+    assert marginals == pytest.approx(np.array([[0.1, 0.3, 0.2, 0], [0, 0.3, 0, 0.4]]))
+    assert removals.tolist() == [3, 2]
 
 
 def test_a_latin_square_puts_each_player_once_in_each_place():

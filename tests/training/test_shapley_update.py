@@ -69,3 +69,23 @@ def test_the_schedule():
     recipe = Recipe(learning_rate=0.5, final_learning_rate=0.1)
     assert [recipe.rate(epoch, 10) for epoch in (0, 5, 10)] == pytest.approx([0.5, 0.3, 0.1])
     assert Recipe(learning_rate=0.5, schedule="constant", ramp_epochs=5).rate(1.5, 10) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("renormalise", [False, True])
+def test_permutations_side_by_side_give_the_same_values(trained, monkeypatch, compile, renormalise):
+    module, valid = trained
+    monkeypatch.setattr(module.executor, "compile", compile)
+    settings = Shapley(permutations=7, batch_size=10, renormalise=renormalise)
+    (one, counts), (wide, wide_counts) = (ShapleyUpdate(settings, valid, n).estimate(module, 0) for n in (1, 3))
+    assert wide.values == pytest.approx(one.values, abs=1e-4)
+    assert wide_counts == counts
+
+
+def test_renormalised_gates_are_the_softmax_over_those_that_remain(trained):
+    supernet = NB201Space(channels=4, cells=3).supernet(trained[0].task)
+    supernet.alpha.normal_()
+    present = np.random.default_rng(0).random(24) < 0.5
+    gates = supernet.gates().numpy() * supernet.renormaliser()(present)[supernet.owners]
+    supernet.alpha[supernet.players[~present]] = -torch.inf
+    assert gates == pytest.approx(supernet.gates().numpy(), abs=1e-6)

@@ -192,7 +192,7 @@ class _Counter(TorchDispatchMode):
 
 
 def operators(device: torch.device) -> Iterator[Row]:
-    for name, compile in {"Plain": None, "Eager with skipping, as on a GPU": False, "Default": "auto"}.items():
+    for name, compile in {"Plain": None, "Eager, with skipping and reuse": False, "Default": "auto"}.items():
         bench = Bench(PAPER, device, compile)  # type: ignore[arg-type]
         coalitions = 1 + round(REMOVED * len(bench.supernet.players))
         bench.score(*bench.batch(2), 1)

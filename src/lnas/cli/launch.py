@@ -27,7 +27,12 @@ def launch(job: Job, count: int) -> None:
         for rank in ranks:
             rank.kill()
 
-    with tempfile.TemporaryDirectory(prefix="lnas-") as scratch, terminal.stopping(lambda: folder, end_all):
+    def abandon() -> None:
+        end_all()
+        temporary.cleanup()
+
+    temporary = tempfile.TemporaryDirectory(prefix="lnas-")
+    with temporary as scratch, terminal.stopping(lambda: folder, abandon):
         task = Path(scratch, "job.json")
         task.write_text(json.dumps(asdict(job)))
         environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), **os.environ} | {

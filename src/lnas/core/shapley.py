@@ -1,6 +1,6 @@
 """Shapley values of a cooperative game: truncated Monte-Carlo (Algorithm 1 of Shapley-NAS), and exact."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from math import comb, isfinite
 from typing import Literal, NamedTuple, SupportsFloat
 
@@ -50,7 +50,7 @@ def shapley_values(
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{problem['loc'][0]}={problem['input']!r}: {problem['msg']}.") from None
-    return ShapleyValues.of(np.array([walk(game, order, threshold).marginals for order in orders]))
+    return ShapleyValues.of(walk(lambda _, coalitions: map(game, coalitions), orders, threshold)[0])
 
 
 @checked
@@ -77,32 +77,33 @@ def removal_orders(players: int, count: int, sampling: Sampling, rng: np.random.
     return np.array(orders)
 
 
-class Walk(NamedTuple):
-    marginals: np.ndarray
-    whole: float
-    """V(N)."""
-    removals: int
+Games = Callable[[np.ndarray, np.ndarray], Iterable[SupportsFloat]]
+"""V for several permutations at once, given their numbers and one coalition for each."""
 
 
-def walk(game: Game, order: np.ndarray, threshold: float | None, lookahead: int = 1) -> Walk:
-    """One permutation of Algorithm 1. The removal that crosses the threshold keeps its credit.
+def walk(games: Games, orders: np.ndarray, threshold: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """Algorithm 1's marginal contributions and its number of removals, for each order.
 
-    `lookahead` coalitions are requested before any is read, so that a device need not wait for the host after each.
+    The orders advance in step, so that a device can score them in one pass. The removal that crosses the threshold
+    keeps its credit.
     """
+    places, alive = np.argsort(orders, 1), np.arange(len(orders))
+    marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
 
-    def worths() -> Iterator[float]:
-        place = np.argsort(order)
-        for first in range(0, len(order) + 1, lookahead):
-            queued = [game(place >= gone) for gone in range(first, min(first + lookahead, len(order) + 1))]
-            yield from map(_finite, queued)
+    def worths(gone: int) -> np.ndarray:
+        return np.array([_finite(worth) for worth in games(alive, places[alive] >= gone)])
 
-    stream, marginals, removals = worths(), np.zeros(len(order)), 0
-    whole = before = next(stream)
-    while removals < len(order) and (threshold is None or before > threshold * whole):
-        after = next(stream)
-        marginals[order[removals]], before = before - after, after
-        removals += 1
-    return Walk(marginals, whole, removals)
+    whole = worths(0)
+    last = whole.copy()
+    for gone in range(orders.shape[1]):
+        if threshold is not None:
+            alive = alive[last[alive] > threshold * whole[alive]]
+        if not len(alive):
+            break
+        after = worths(gone + 1)
+        marginals[alive, orders[alive, gone]], last[alive] = last[alive] - after, after
+        removals[alive] += 1
+    return marginals, removals
 
 
 def _finite(worth: SupportsFloat) -> float:

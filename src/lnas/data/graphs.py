@@ -79,7 +79,7 @@ class GraphData(Data):
         try:
             geometric = importlib.import_module("torch_geometric")
         except ImportError as error:
-            raise InputError(f"{self.title} needs PyTorch Geometric: pip install 'lnas[graph]'.") from error
+            raise InputError(f"{self.title} needs PyTorch Geometric: install lnas with its `graph` extra.") from error
         expected = f"the folder that holds {self.title}/raw"
         if self.path is None:
             download(self.title, cache(), self.fetcher(geometric), f"Set data.path to {expected}.")

@@ -37,7 +37,7 @@ def _around_alpha(run: Run, sizer: Sizer, alpha: np.ndarray) -> tuple[list[Archi
 
 def _among_candidates(sizer: Sizer, rows: list[Record]) -> tuple[list[Architecture], list[float]]:
     scores = {Architecture.parse(row["architecture"]): row["score"] for row in rows if row["score"] is not None}
-    if not scores:
+    if rows and not scores:
         raise RunError(f"All {len(rows)} candidates diverged. Lower search.learning_rate.")
     # As in PNAS, the earlier levels' smaller cells only serve the surrogate, unless the budget admits nothing else.
     ranked = sorted(filter(sizer.admits, scores), key=lambda cell: (-len(cell.edges), -scores[cell]))

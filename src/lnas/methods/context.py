@@ -106,7 +106,8 @@ class Run:
         """For the deployed network."""
         s, largest = self.settings, self.space.largest
         asked, automatic = (s.retrain.channels, s.retrain.cells), largest
-        if "auto" in asked and not s.budget and s.retrain.epochs and self.data.modality == "images":
+        has_images = self.data.modality == "images" and not (self.looks_up and s.retrain.epochs == 0)
+        if "auto" in asked and not s.budget and has_images:
             share = (len(self.data.holdout(0)[0]) / FULL_DATA) ** (1 / 3)
             floor = (NARROWEST, max(self.space.cells, self.space.smallest.cells))
             automatic = Size(*(min(top, max(low, round(top * share))) for top, low in zip(largest, floor, strict=True)))

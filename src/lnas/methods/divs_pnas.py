@@ -1,8 +1,9 @@
 """Divs-PNAS as a method of the command line. With δ = 0 it is PNAS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 from lnas.methods.candidates import CandidateSearch, judging, record_of
 from lnas.methods.context import Record, Run
@@ -32,8 +33,13 @@ class DivsPnas(CandidateSearch):
     def search(self, run: Run) -> Record:
         s, cluster = run.settings, run.cluster
         with judging(run, 0) as judge:
+
+            def evaluate(architectures: Sequence[Architecture]) -> list[Record]:
+                judge.bar.n = len(module.candidates)  # A resumed run starts past its finished levels.
+                return judge(architectures)
+
             module = DivsPnasModule(
-                run.space, judge, s.pnas, s.diversity, s.seed, s.evaluator.queries, self._admits(run), cluster.share
+                run.space, evaluate, s.pnas, s.diversity, s.seed, s.evaluator.queries, self._admits(run), cluster.share
             )
             judge.bar.total = sum(module.quotas())
             # Every rank steers for itself, on the CPU. Only the candidates are divided.

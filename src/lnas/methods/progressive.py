@@ -95,10 +95,10 @@ class DivsPnasModule(pl.LightningModule):
 
     def training_step(self, *_: Any) -> None:
         level = self.current_epoch
-        if level >= len(self.levels):
+        rows = [row for row in self.candidates if row["level"] == level]
+        if level >= len(self.levels) or (level and not rows):
             self.trainer.should_stop = True
             return
-        rows = [row for row in self.candidates if row["level"] == level]
         parents = [row["path"] for row in [row for row in rows if row["score"] is not None] or rows] or [[]]
         children, predicted, filled = self.select(parents)
         results = self.evaluate([children[index] for index in predicted])
@@ -106,7 +106,7 @@ class DivsPnasModule(pl.LightningModule):
             extra = {"level": level + 1, "path": children.path(index), "predicted": prediction if level else None}
             self.candidates.append({"architecture": str(children[index]), **result, **extra})
         self._record(level, len(children), filled)
-        if level + 1 < len(self.levels):
+        if level + 1 < len(self.levels) and predicted:
             self.refit(level)
 
     def select(self, parents: list[Path]) -> tuple[Children, dict[int, float], int]:

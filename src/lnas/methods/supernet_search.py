@@ -95,7 +95,7 @@ class ShapleyNas(SupernetSearch):
         return run.settings.shapley.masking
 
     def update(self, run: Run, valid: Split) -> ShapleyUpdate:
-        return ShapleyUpdate(self.settings(run), valid, run.settings.hardware.lookahead)
+        return ShapleyUpdate(self.settings(run), valid, run.settings.hardware.side_by_side)
 
     def extra_images(self, run: Run, images: int) -> float:
         s, players, epochs = self.settings(run), _players(run), self.epochs(run)

@@ -12,7 +12,7 @@ ROW = 6
 
 
 def colours(operations: list[str]) -> dict[str, str]:
-    return {name: "0.6" if name == NONE else f"C{index % 10}" for index, name in enumerate(sorted(set(operations)))}
+    return {name: "0.82" if name == NONE else f"C{index % 10}" for index, name in enumerate(sorted(set(operations)))}
 
 
 def cells(architecture: Architecture, palette: dict[str, str]) -> Figure:

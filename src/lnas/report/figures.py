@@ -79,7 +79,9 @@ def learning_curves(stages: dict[str, Rows]) -> Figure:
             if points := [(float(row["epoch"]), float(row[column])) for row in rows if row.get(column)]:
                 label = f"{stage}, validation" if style == ":" else stage
                 axes.plot(*zip(*points, strict=True), style, color=f"C{index}", label=label, marker=".", markersize=3)
-    losses.set(xlabel="Epoch", ylabel="Loss")
+    losses.set(xlabel="Epoch", ylabel="Loss", yscale="log")
+    losses.yaxis.set_major_formatter("{x:g}")
+    losses.yaxis.set_minor_formatter("")
     scores.set(xlabel="Epoch", ylabel="Validation metric")
     losses.legend(fontsize=8)
     return figure

@@ -105,10 +105,14 @@ def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str
     if found.get("updates") and (edges := choices(found)):
         kept, rows = set(Architecture.parse(result["architecture"]).edges), []
         for choice in edges:
-            row = {"edge": choice.title, "winner": choice.edges[0].operation, "runner-up": choice.edges[1].operation}
+            row = {
+                "edge": choice.title.replace(" ", "\u00a0"),
+                "winner": choice.edges[0].operation,
+                "runner-up": choice.edges[1].operation,
+            }
             if "values" in found["updates"][0]:
                 for place, name in enumerate(("winner's φ", "runner-up's φ")):
-                    row[name] = f"{choice.values[place]:.4f} ± {choice.stderr[place]:.4f}"
+                    row[name] = f"{choice.values[place]:.4f}\u00a0±\u00a0{choice.stderr[place]:.4f}"
                 row["ties with"] = ", ".join(choice.ties)
             rows.append(row | {"in the cell": ", ".join(edge.operation for edge in choice.edges if edge in kept)})
         yield "Edges", rows

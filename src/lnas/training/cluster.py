@@ -29,8 +29,8 @@ class Hardware:
     precision: Literal[32, "32", "32-true", 16, "16-mixed", "bf16", "bf16-mixed"] = "32-true"
     threads: Count | None = None
     """For each process. None divides the cores between the ranks of a node."""
-    lookahead: Count = 1
-    """Coalitions queued on the device before the host reads their results. It changes no value."""
+    side_by_side: Count | None = None
+    """Permutations scored in one pass. It changes no value beyond rounding."""
 
     def resolve(self) -> list[torch.device]:
         """The device of each rank on a node."""

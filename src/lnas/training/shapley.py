@@ -1,8 +1,10 @@
 """The Shapley update of α (Algorithm 2 of Shapley-NAS), as a callback."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +21,8 @@ from lnas.training.supernet import SupernetModule
 
 log = logging.getLogger(__name__)
 _ORDERS, _IMAGES = 11, 12
+WIDE_PIXELS = 1024 * 32 * 32
+"""What the paper scores in one pass on CIFAR-10."""
 
 
 @settings
@@ -58,8 +62,10 @@ class ShapleyUpdate(pl.Callback):
     The batches come from `split`, or else from the trainer's validation loader. Ranks divide the permutations.
     """
 
-    def __init__(self, settings: Shapley | None = None, split: Split | None = None, lookahead: int = 1) -> None:
-        self.settings, self.split, self.lookahead = settings or Shapley(), split, lookahead
+    def __init__(
+        self, settings: Shapley | None = None, split: Split | None = None, side_by_side: int | None = None
+    ) -> None:
+        self.settings, self.split, self.side_by_side = settings or Shapley(), split, side_by_side
         self.velocity: Tensor | None = None
         """s, the accumulated Shapley value."""
         self.history: list[dict[str, Any]] = []
@@ -109,41 +115,66 @@ class ShapleyUpdate(pl.Callback):
         """φ, with the images scored and the mean removals per permutation. No weight, buffer or mode changes."""
         s, supernet, trainer = self.settings, module.supernet, module.trainer
         players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
-        draw, images = self._source(module), 0
+        draw, images = self._source(module), np.zeros(s.permutations, int)
         factors = supernet.renormaliser() if s.renormalise else np.asarray
+        worth, gates = partial(metrics.worth, task=module.task, smoothing=s.smoothing), supernet.gates()
 
         def total(array: np.ndarray) -> np.ndarray:
             """Ranks fill different rows, so their sum is exact."""
             return module.add_ranks(torch.from_numpy(array).to(module.device)).cpu().numpy()
 
-        scoring = module.executor.scoring(supernet.gates(), supernet.owners, s.statistics == "batch")
+        def batch(number: int) -> Batch:
+            return draw(np.random.default_rng([_IMAGES, module.seed, epoch, number]))
+
+        def alone(number: int) -> shapley.Game:
+            """One permutation's game, which skips absent players and reuses the last coalition's work."""
+            inputs, labels = batch(number)
+            logits = coalitions(inputs)
+
+            def game(present: np.ndarray) -> Tensor:
+                images[number] += len(labels)
+                return worth(logits(factors(present)), labels)
+
+            return game
+
+        def together(numbers: np.ndarray) -> shapley.Games:
+            """Several permutations' batches in one pass, with each image's gates set by its own coalition."""
+            if len(numbers) == 1:
+                game = alone(numbers[0])
+                return lambda _, present: [game(present[0])]
+            inputs, labels = map(torch.stack, zip(*map(batch, numbers), strict=True))
+
+            def games(alive: np.ndarray, present: np.ndarray) -> list[float]:
+                images[numbers[alive]] += labels.shape[1]
+                masks = torch.from_numpy(np.array(list(map(factors, present)))[:, supernet.owners]).to(gates)
+                each = (gates * masks).repeat_interleave(labels.shape[1], 0).T
+                logits = module.executor(inputs[alive].flatten(0, 1), each)[0]
+                return torch.vmap(worth)(logits.unflatten(0, (len(alive), -1)), labels[alive]).tolist()
+
+            return games
+
+        scoring = module.executor.scoring(gates, supernet.owners, s.statistics == "batch")
         with scoring as coalitions, trainer.precision_plugin.val_step_context():
-
-            def game(number: int) -> shapley.Game:
-                inputs, labels = draw(np.random.default_rng([_IMAGES, module.seed, epoch, number]))
-                logits = coalitions(inputs)
-
-                def worth(present: np.ndarray) -> Tensor:
-                    nonlocal images
-                    images += len(labels)
-                    return metrics.worth(logits(factors(present)), labels, module.task, s.smoothing)
-
-                return worth
-
             if s.sampling == "exact":
-                worths = shapley.coalition_worths(game(0), players, range(rank, 1 << players, world))
-                return shapley.exact_values(total(worths)), {"images": int(total(np.array([images]))[0])}
+                worths = shapley.coalition_worths(alone(0), players, range(rank, 1 << players, world))
+                return shapley.exact_values(total(worths)), {"images": int(total(images).sum())}
             rng = np.random.default_rng([_ORDERS, module.seed, epoch])
             orders = shapley.removal_orders(players, s.permutations, s.sampling, rng)
-            rows = np.zeros((s.permutations, players + 2))
-            for number in range(rank, s.permutations, world):
-                before = images
-                walk = shapley.walk(game(number), orders[number], s.threshold, self.lookahead)
-                rows[number] = *walk.marginals, walk.removals, images - before
-                self.on_progress(number + 1, s.permutations)
-        rows = total(rows)
-        counts = {"removals": float(rows[:, -2].mean()), "images": int(rows[:, -1].sum())}
-        return shapley.ShapleyValues.of(rows[:, :-2]), counts
+            marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
+            own, width = np.arange(rank, s.permutations, world), self._width(module)
+            for first in range(0, len(own), width):
+                numbers = own[first : first + width]
+                marginals[numbers], removals[numbers] = shapley.walk(together(numbers), orders[numbers], s.threshold)
+                self.on_progress(int(numbers[-1]) + 1, s.permutations)
+        counts = {"removals": float(total(removals).mean()), "images": int(total(images).sum())}
+        return shapley.ShapleyValues.of(total(marginals)), counts
+
+    def _width(self, module: SupernetModule) -> int:
+        """Permutations in each pass. A CPU gains more from skipping and reuse, and a GPU from fewer launches."""
+        if self.settings.statistics == "batch" or module.space.modality != "images":
+            return 1
+        fitting = WIDE_PIXELS // math.prod(module.task.shape[1:]) // self.settings.batch_size
+        return self.side_by_side or (1 if module.device.type == "cpu" else max(1, fitting))
 
     def _source(self, module: SupernetModule) -> Callable[[np.random.Generator], Batch]:
         loader = module.trainer.val_dataloaders
