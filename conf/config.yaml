@@ -46,7 +46,7 @@ search:  # How the supernet, or each candidate, is trained.
 
 shapley:
   warmup_epochs: null  # null takes half of trainer.max_epochs.
-  permutations: 64  # M
+  permutations: 24  # M
   batch_size: 32  # Images that score one permutation.
   threshold: 0.5  # η. null turns truncation off.
   momentum: 0.8  # μ
@@ -55,7 +55,7 @@ shapley:
   smoothing: 0.25  # Blurs accuracy to lower its variance. 0 is plain accuracy.
   statistics: running  # BatchNorm's statistics while scoring: running or batch.
   renormalise: false  # Hand a removed player's weight to its rivals.
-  masking: 0.0  # Train on coalitions that lack up to this share of the players.
+  masking: 0.2  # Train on coalitions that lack up to this share of the players. The paper has 0.
 
 darts:  # Adam on α.
   learning_rate: 3.0e-4

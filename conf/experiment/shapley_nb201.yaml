@@ -1,7 +1,24 @@
 # @package _global_
-# Shapley-NAS in the NAS-Bench-201 space. With evaluator.path, the result also gives the cell's benchmark figures.
+# Shapley-NAS in the NAS-Bench-201 space, on a proxy that a CPU searches in minutes. docs/results.md gives the reasons.
+# With evaluator.path, the result also has the cell's benchmark figures. Retraining is the benchmark's own.
 defaults:
   - override /data: cifar10
   - override /space: nb201
-data: {batch_size: 256}
-retrain: {epochs: 200, channels: null, cells: null, optimizer: nesterov, learning_rate: 0.1, weight_decay: 5.0e-4, clip: 0.0, valid_fraction: 0.0}
+space: {channels: 8, cells: 9}
+trainer: {max_epochs: 20, limit_train_batches: 175}
+search: {optimizer: nesterov, learning_rate: 0.1, valid_fraction: 0.1, image_size: 16}
+shapley:
+  warmup_epochs: ${lnas.share:${trainer.max_epochs},0.4}
+  permutations: 96
+  threshold: 0.8
+  masking: 0.07
+retrain:
+  epochs: 200
+  channels: null
+  cells: null
+  batch_size: 256
+  optimizer: nesterov
+  learning_rate: 0.1
+  weight_decay: 5.0e-4
+  clip: 0.0
+  valid_fraction: 0.0

@@ -17,7 +17,7 @@ from lnas.core.errors import InputError
 from lnas.core.settings import Count, Fraction, Natural, NonNegative, Positive, settings
 from lnas.data.base import Batch, Split
 from lnas.training import metrics
-from lnas.training.supernet import SupernetModule
+from lnas.training.supernet import MASKING, SupernetModule
 
 log = logging.getLogger(__name__)
 _ORDERS, _IMAGES = 11, 12
@@ -29,7 +29,7 @@ WIDE_PIXELS = 1024 * 32 * 32
 class Shapley:
     warmup_epochs: Natural | None = None
     """T₁. None takes half the epochs."""
-    permutations: Count = 64
+    permutations: Count = 24
     """M."""
     batch_size: Count = 32
     """The images that score one permutation."""
@@ -46,8 +46,8 @@ class Shapley:
     """Which statistics batch normalisation uses while a coalition is scored."""
     renormalise: bool = False
     """Hand a removed player's weight to its rivals, so that a removal does not also shrink its node."""
-    masking: Fraction = 0.0
-    """Train the weights on random coalitions that lack up to this share of the players."""
+    masking: Fraction = MASKING
+    """For `SupernetModule`, which trains on coalitions that lack up to this share of the players."""
 
     def warmup(self, epochs: int) -> int:
         warmup = epochs // 2 if self.warmup_epochs is None else self.warmup_epochs

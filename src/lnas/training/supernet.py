@@ -18,6 +18,9 @@ from lnas.training import metrics
 from lnas.training.classifier import Classifier
 from lnas.training.recipe import Recipe
 
+MASKING = 0.2
+"""A supernet that never trained without a player credits whichever shifts its norms' inputs most: the max pools."""
+
 
 class SupernetModule(Classifier):
     """Trains the weights under the present α. A callback moves α.
@@ -33,7 +36,7 @@ class SupernetModule(Classifier):
         recipe: Recipe | None = None,
         seed: int = 0,
         compile: Compile = "auto",
-        masking: Fraction = 0.0,
+        masking: Fraction = MASKING,
     ) -> None:
         supernet = space.supernet(task)
         super().__init__(supernet.network, task, recipe, seed, compile)

@@ -1,0 +1,7 @@
+# @package _global_
+# First-order DARTS at the cost of shapley_nb201. Its α steps double the cost of an epoch.
+defaults:
+  - shapley_nb201
+  - override /method: darts
+  - _self_
+trainer: {max_epochs: 13}
