@@ -59,7 +59,9 @@ def predict(run: Path, images: Path) -> Iterator[dict[str, Any]]:
 
 def load_model(folder: Path, about: dict[str, Any]) -> nn.Module:
     """From the checkpoints, since PyTorch's reader of `model.pt2` would unpickle whatever the file holds."""
-    space, channels = section(job.load(folder), "space"), about["shape"][0]
+    # A part of a study has its settings in the study's folder.
+    home = next((path for path in (folder, *folder.absolute().parents[:2]) if (path / job.CONFIG).exists()), folder)
+    space, channels = section(job.load(home), "space"), about["shape"][0]
     task = Task(tuple(about["shape"]), tuple(about["classes"]), (0.0,) * channels, (1.0,) * channels)
     members = []
     for member in about["members"]:

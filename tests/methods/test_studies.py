@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 from samples import QUIET, TINY, write_cora
 
 from lnas.methods.compare import verdict
+from lnas.predict import predict
 
 TRAINED = (
     f"{TINY} data=digits space.operations=[sep_conv_3x3,identity,max_pool_3x3] pnas.blocks=2 pnas.beam=3 "
@@ -51,11 +53,13 @@ def test_the_ensemble_study(cli):
     assert [row["Members"] for row in table] == ["top 2", "diverse 2"]
 
 
-def test_the_comparison(cli):
+def test_the_comparison(cli, tmp_path):
     run = cli("experiment=compare method.seeds=2 space.blocks=2 pnas.proxy_epochs=1", TINY, "export.report=true")
     search, random, resnet = rows(run.result)
     assert random["Search seconds"] >= search["Search seconds"]
     assert 0.5 * search["Parameters"] < resnet["Parameters"] <= search["Parameters"]
+    Image.new("L", (8, 8)).save(tmp_path / "new.png")
+    assert next(predict(run.folder / "search-1", tmp_path / "new.png"))["label"] in "0123456789"
     assert run.result["conclusion"] in (run.folder / "report.html").read_text()
 
 

@@ -50,7 +50,9 @@ class Compare(Study):
             trainer = s.trainer if "evaluated" in searched else s.trainer | {"max_epochs": None}
             evaluator = replace(s.evaluator, queries=MOST_QUERIES)
             part = self.part(run, f"random-{seed}", seed=seed, trainer=trainer, evaluator=evaluator, progress=False)
-            random = RandomSearch(batch=1, seconds=searched["search_seconds"])(part)
+            # Candidates' seconds are summed over devices, and a supernet's are not.
+            seconds = searched["search_seconds"] * (1 if "evaluated" in searched else searched["world_size"])
+            random = RandomSearch(batch=searched["world_size"], seconds=seconds)(part)
             part = self.part(run, f"resnet-{seed}", seed=seed)
             plain = part.stage("result", partial(_resnet, part, searched["params"]))
             for arm in (searched, random, plain):
