@@ -8,10 +8,11 @@ space: {channels: 8, cells: 9}
 trainer: {max_epochs: 20, limit_train_batches: 175}
 search: {optimizer: nesterov, learning_rate: 0.1, valid_fraction: 0.1, image_size: 16}
 shapley:
-  warmup_epochs: ${lnas.share:${trainer.max_epochs},0.4}
-  permutations: 96
+  warmup_epochs: ${lnas.share:${trainer.max_epochs},0.3}
+  permutations: 72
   threshold: 0.8
-  masking: 0.07
+  masking: 0.15
+  step_size: 0.5
 retrain:
   epochs: 200
   channels: null
