@@ -102,7 +102,7 @@ def main() -> None:
     references: dict[tuple[str, int], tuple[float, dict[str, Any]]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         while (number := tally["Kills"]) < arguments.kills:
-            method, ranks = list(METHODS)[number % len(METHODS)], 2 if number % 4 == 3 else 1
+            method, ranks = list(METHODS)[number % len(METHODS)], 2 if number % 8 == 3 else 1
             settings = [*METHODS[method], f"trainer.devices={ranks}"]
             if (method, ranks) not in references:
                 folder = Path(tempfile.mkdtemp(dir=scratch))

@@ -201,7 +201,8 @@ def operators(device: torch.device) -> Iterator[Row]:
         yield {"Path": name, "PyTorch operators for each coalition": round(counter.calls / coalitions)}
 
 
-PARTS = {part.__name__: part for part in (supernets, training, memory, operators, limit)}
+# Memory goes first, while this process is still small: the plain path needs most of a 24 GiB machine.
+PARTS = {part.__name__: part for part in (memory, supernets, training, operators, limit)}
 
 
 def main() -> None:
