@@ -120,7 +120,7 @@ def test_a_vote_shares_the_budget_and_is_exported_whole(cli):
 
 
 def test_no_signal_is_said_and_alpha_stays_finite(cli, monkeypatch):
-    monkeypatch.setattr(metrics, "worth", lambda *_: torch.tensor(0.1))
+    monkeypatch.setattr(metrics, "worth", lambda *_, **__: torch.tensor(0.1))
     run = cli(SEARCH, "space=nb201 retrain.epochs=0 export.report=true")
     assert not any(run.result["alpha"])
     assert all("no signal" in text for text in (run.err, run.out, (run.folder / "report.html").read_text()))

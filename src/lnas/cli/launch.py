@@ -35,7 +35,9 @@ def launch(job: Job, count: int) -> None:
     with temporary as scratch, terminal.stopping(lambda: folder, abandon):
         task = Path(scratch, "job.json")
         task.write_text(json.dumps(asdict(job)))
-        environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), **os.environ} | {
+        # DDP advises against looking for unused weights whenever it finds none, but a cell may have a dead end.
+        defaults = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        environment = {**defaults, **os.environ} | {
             RENDEZVOUS: Path(scratch, "store").as_uri(),
             "WORLD_SIZE": str(count),
             "LOCAL_WORLD_SIZE": str(count),
