@@ -3,6 +3,6 @@
 space: {channels: 8, cells: 6}
 trainer: {limit_train_batches: 400}
 search: {image_size: 32}
-shapley: {permutations: 32, threshold: 0.8}
+shapley: {masking: 0.4}  # A supernet that trains this briefly needs more of it.
 pnas: {blocks: 3, beam: 16, proxy_epochs: 4}
 retrain: {label_smoothing: 0.1}

@@ -16,10 +16,10 @@ from lnas.training.progress import StageBar
 from lnas.training.shapley import Shapley, ShapleyUpdate
 from lnas.training.supernet import GradientUpdate, SupernetModule
 
-AUTOMATIC_STEPS, AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = 200, (12, 100), 6
+AUTOMATIC_STEPS, AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = 200, (12, 100), 4
 WATCHED = 1024
 """The validation images behind the learning curve, which nothing else depends on."""
-SURVIVING, COALITION_COST = 0.6, 0.1
+SURVIVING, COALITION_COST = 0.9, 0.08
 """For the forecast alone: the usual share of removals before truncation, and a scored image's cost in weight steps."""
 
 
