@@ -79,9 +79,10 @@ def learning_curves(stages: dict[str, Rows]) -> Figure:
             if points := [(float(row["epoch"]), float(row[column])) for row in rows if row.get(column)]:
                 label = f"{stage}, validation" if style == ":" else stage
                 axes.plot(*zip(*points, strict=True), style, color=f"C{index}", label=label, marker=".", markersize=3)
-    losses.set(xlabel="Epoch", ylabel="Loss", yscale="log")
-    losses.yaxis.set_major_formatter("{x:g}")
-    losses.yaxis.set_minor_formatter("")
+    losses.set(xlabel="Epoch", ylabel="Loss")
+    # An early validation loss can be large enough to flatten every other curve.
+    losses.set_ylim(0, 1.2 * max(float(row["train_loss"]) for rows in stages.values() for row in rows))
+    scores.set_visible(bool(scores.lines))
     scores.set(xlabel="Epoch", ylabel="Validation metric")
     losses.legend(fontsize=8)
     return figure
