@@ -7,7 +7,7 @@ demo: .venv/.lnas
 	$(BIN)/python -m lnas.run
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -53,5 +53,5 @@ def test_without_a_path_the_files_are_downloaded(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_geometric", None)
-    with pytest.raises(InputError, match=r"lnas\[graph\]"):
+    with pytest.raises(InputError, match="`graph` extra"):
         Ppi(tmp_path).fingerprint()
