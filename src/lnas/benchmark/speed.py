@@ -201,7 +201,7 @@ def operators(device: torch.device) -> Iterator[Row]:
         yield {"Path": name, "PyTorch operators for each coalition": round(counter.calls / coalitions)}
 
 
-# Memory goes first, while this process is still small: the plain path needs most of a 24 GiB machine.
+# Memory goes first, while this process is still small enough to leave room for its children.
 PARTS = {part.__name__: part for part in (memory, supernets, training, operators, limit)}
 
 
