@@ -134,3 +134,9 @@ def test_a_stored_run_of_the_first_release_opens_and_continues(cli, tmp_path, na
     result = json.loads((folder / "result.json").read_text())
     assert all(result.get(key) == expected.get(key) for key in ("architecture", "alpha", "evaluated", "params"))
     assert result["test"] == pytest.approx(expected["test"], abs=0.02)
+
+
+def test_a_run_of_one_rank_resumes_on_two(cli, halted):
+    resumed = cli(f"resume={halted} trainer.devices=2")
+    assert resumed._replace(folder=halted).result["world_size"] == 2
+    assert (halted / "metrics" / "search.csv").read_text().count("\n") == 3
