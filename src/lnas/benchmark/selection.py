@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from lnas.core import statistics
 from lnas.core.architecture import Architecture
 from lnas.core.distance import Diversity, Floats
 from lnas.core.diversity import select_diverse
@@ -55,8 +56,8 @@ def read_table(path: Path) -> Table:
 
 def interval(values: ArrayLike, digits: int = 2) -> str:
     """The mean with Student's 95 % interval."""
-    sample = np.asarray(values)
-    return f"{sample.mean():.{digits}f} ± {stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample):.{digits}f}"
+    mean, half = statistics.interval(np.asarray(values))
+    return f"{mean:.{digits}f} ± {half:.{digits}f}"
 
 
 def print_row(*cells: str) -> None:
