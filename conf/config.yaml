@@ -77,6 +77,10 @@ pnas:
   proxy_epochs: 20
   surrogate_steps: 200  # Of each predictor at each level.
 
+screen:  # After a supernet search: train its choice and the rivals one edge away, at the deployed depth.
+  size: 1  # The most cells, taken by total α. 1 keeps the supernet's choice.
+  epochs: 1  # Of each, as `search` and `trainer` say.
+
 shortlist:
   size: 1  # How many architectures are retrained.
   selection: diverse  # diverse, top or adaptive

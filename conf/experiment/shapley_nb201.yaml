@@ -4,15 +4,11 @@
 defaults:
   - override /data: cifar10
   - override /space: nb201
-space: {channels: 8, cells: 9}
-trainer: {max_epochs: 20, limit_train_batches: 175}
+space: {channels: 8, cells: 3}
+trainer: {max_epochs: 16, limit_train_batches: 350}
 search: {optimizer: nesterov, learning_rate: 0.1, valid_fraction: 0.1, image_size: 16}
-shapley:
-  warmup_epochs: ${lnas.share:${trainer.max_epochs},0.3}
-  permutations: 72
-  threshold: 0.8
-  masking: 0.15
-  step_size: 0.5
+shapley: {permutations: 48, masking: 0.4}
+screen: {size: 25}  # Every cell that is one edge from the supernet's choice.
 retrain:
   epochs: 200
   channels: null

@@ -66,7 +66,7 @@ GRAPHS = f"{QUIET} space.channels=4 trainer.max_epochs=2 shapley.permutations=1 
         (samples.write_npz, f"experiment=darts data=npz {TINY}"),
         (samples.write_npz, f"experiment=retrain_cifar architecture=pnasnet5 data=npz {TINY}"),
         (samples.write_npz, f"experiment=divs_pnas space=dense data=npz pnas.blocks=2 evaluator.queries=4 {TINY}"),
-        (samples.write_imagenet16, f"experiment=shapley_nb201 data=imagenet16 {TINY}"),
+        (samples.write_imagenet16, f"experiment=shapley_nb201 data=imagenet16 {TINY} screen.size=2"),
         (samples.write_imagenet, f"experiment=shapley_imagenet space.blocks=2 {TINY}"),
         (samples.write_imagenet, f"experiment=retrain_pnas_imagenet {TINY}"),
         (samples.write_imagenet, f"experiment=shapley_mobilenet {TINY} space.cells=7 retrain.cells=7 budget.macs=4M"),

@@ -35,6 +35,7 @@ def test_samples_and_mutants_are_valid_and_read_back(space):
         cell = space.sample(rng)
         mutant, derived = space.mutate(cell, rng), space.derive(rng.random(len(space.candidates.edges)))
         assert mutant != cell
+        assert mutant in space.neighbours(cell)
         for each in (cell, mutant, derived, space.canonical(cell)):
             space.check(each)
             assert lnas.Architecture.parse(str(each)) == lnas.Architecture.parse(each.to_json()) == each

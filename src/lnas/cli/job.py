@@ -29,7 +29,7 @@ FREE = (
     "data.memory_mb",
     "evaluator.path",
 )
-AFTER_SEARCH = ("budget", "retrain", "shortlist")
+AFTER_SEARCH = ("budget", "retrain", "screen", "shortlist")
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def load(folder: Path) -> Config:
     except yaml.YAMLError as error:
         raise InputError(f"{path} is damaged: {error}") from error
     storage.check_format(path, config.pop("format", None) if isinstance(config, dict) else None)
-    return dict(config)
+    return {"screen": {"size": 1, "epochs": 1}} | dict(config)  # A run of 0.1 has no such section, and no screen.
 
 
 def _portable(config: Config) -> Config:

@@ -26,7 +26,7 @@ from lnas.training.cluster import Cluster
 log = logging.getLogger(__name__)
 
 OURS = [CONFIG, "run.json", "result.json", "architecture.json", "search.json", "test.json", "plan.json", "report.html"]
-OURS += ["checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json"]
+OURS += ["screen.json", "checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json"]
 
 
 def work(job: Job, folders: list[Path]) -> None:
@@ -80,11 +80,18 @@ def _record(job: Job, method: Method, run: Run) -> None:
                     f"is {str(fingerprint)[:12]}. Restore it, or start a new run."
                 )
     if not job.resumes:
-        for name in ("search.json", "metrics/search.csv", "metrics/candidates.csv"):
-            if earlier and (earlier / name).exists():
-                storage.write(run.folder / name, (earlier / name).read_bytes())
+        if earlier:
+            _take_over(earlier, run.folder)
         storage.write_json(run.folder / "run.json", inputs)
     save(job.config, run.folder)
+
+
+def _take_over(source: Path, folder: Path) -> None:
+    """A screen depends on the budget, so it runs again, and trains only the cells that are new to it."""
+    screened = ["candidates/*.json"] if (source / "screen.json").exists() else []
+    for pattern in ("search.json", "metrics/search.csv", "metrics/candidates.csv", *screened):
+        for path in source.glob(pattern):
+            storage.write(folder / path.relative_to(source), path.read_bytes())
 
 
 def main(path: Path) -> None:

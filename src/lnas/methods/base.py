@@ -75,10 +75,14 @@ class Search(Method):
     def result(self, run: Run) -> Record:
         found, task = self.found(run), self.task(run)
         sizer = run.sizer(task)
-        architectures, scores = ranking(run, sizer, found)
+        architectures, scores, screened = ranking(run, sizer, found)
         result: Record = {key: found[key] for key in ("method", "world_size", "alpha", "work") if key in found}
         result |= retraining.deliver(run, sizer, architectures, scores)
         result |= {"seed": run.settings.seed, "search_seconds": found["seconds"]}
+        if screened:
+            result["screen"] = screened
+            # Ranks train different cells side by side, and a supernet's seconds are those of the clock.
+            result["search_seconds"] += sum(row["seconds"] for row in screened) / found["world_size"]
         if run.table:
             try:
                 result["benchmark"] = {

@@ -71,8 +71,11 @@ class Run:
         if self.looks_up:
             assert self.table
             return TableEvaluator(self.table)
+        return self.training(self.settings.trainer.get("max_epochs") or self.settings.pnas.proxy_epochs, curves)
+
+    def training(self, epochs: int, curves: bool = False) -> TrainingEvaluator:
         s, folder = self.settings, self.folder / "candidates"
-        arguments = s.trainer | {"max_epochs": s.trainer.get("max_epochs") or s.pnas.proxy_epochs}
+        arguments = s.trainer | {"max_epochs": epochs}
         return TrainingEvaluator(
             self.space, self.proxy, s.search, self.fitter, arguments, folder, self.shared, s.seed, s.compile, curves
         )

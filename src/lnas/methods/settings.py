@@ -47,6 +47,12 @@ class Evaluation:
 
 
 @settings
+class Screen:
+    size: Count = 1
+    epochs: Count = 1
+
+
+@settings
 class Shortlist:
     size: Count = 1
     selection: Literal["diverse", "top", "adaptive"] = "diverse"
@@ -73,6 +79,7 @@ class Settings:
     diversity: Diversity = field(default_factory=Diversity)
     pnas: Pnas = field(default_factory=Pnas)
     evaluator: Evaluation = field(default_factory=Evaluation)
+    screen: Screen = field(default_factory=Screen)
     shortlist: Shortlist = field(default_factory=Shortlist)
     retrain: Retrain = field(default_factory=Retrain)
     budget: Budget = field(default_factory=Budget)

@@ -19,8 +19,9 @@ from lnas.training.supernet import GradientUpdate, SupernetModule
 AUTOMATIC_STEPS, AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = 200, (12, 100), 4
 WATCHED = 1024
 """The validation images behind the learning curve, which nothing else depends on."""
-SURVIVING, COALITION_COST = 0.9, 0.08
-"""For the forecast alone: the usual share of removals before truncation, and a scored image's cost in weight steps."""
+SURVIVING, COALITION_COST, CANDIDATE_COST = 0.9, 0.08, 0.5
+"""For the forecast alone: the usual share of removals before truncation, and what a scored image and a derived cell
+cost beside the supernet's weight step."""
 
 
 class SupernetSearch(Search):
@@ -57,7 +58,7 @@ class SupernetSearch(Search):
         module = SupernetModule(run.space, task, s.search, s.seed, s.compile, self.masking(run))
         update, shown = self.update(run, valid), []
         if run.shows_progress:
-            shown = [Forecast(run, lambda images: self.extra_images(run, images)), bar := StageBar("Search")]
+            shown = [Forecast(run, lambda images: self._other_images(run, images)), bar := StageBar("Search")]
             if isinstance(update, ShapleyUpdate):
                 update.on_progress = bar.scoring
         arguments = s.trainer | {"max_epochs": self.epochs(run)}
@@ -73,6 +74,11 @@ class SupernetSearch(Search):
             "updates": update.history,
             "work": work | {"compile_seconds": module.executor.compile_seconds},
         }
+
+    def _other_images(self, run: Run, images: int) -> float:
+        screen, deeper = run.settings.screen, run.sizer(run.data.task).size.cells / run.space.cells
+        epochs = screen.size * screen.epochs * deeper * CANDIDATE_COST if screen.size > 1 else 0
+        return self.extra_images(run, images) + epochs * images / self.epochs(run)
 
 
 class ShapleyNas(SupernetSearch):

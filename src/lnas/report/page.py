@@ -96,6 +96,8 @@ def _figures(folder: Path, result: dict[str, Any], found: dict[str, Any]) -> Ite
 def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     if "shortlist" in result:
         yield "Shortlist", result["shortlist"]
+    if "screen" in result:
+        yield "The supernet's choice and its rivals, each after a short training", result["screen"]
     if "levels" in found:
         yield "Levels, and the surrogate's accuracy on the cells that it chose", found["levels"]
     if "candidates" in found:

@@ -47,6 +47,9 @@ def facts(result: Mapping[str, Any]) -> dict[str, str]:
         shown["Search cost"] = duration(result["search_seconds"])
     if "evaluated" in result:
         shown["Candidates"] = f"{len(result['evaluated']):,}"
+    if "screen" in result:
+        scores = [row["score"] or 0 for row in result["screen"]]
+        shown["Screen"] = f"{sum(score > scores[0] for score in scores)} of {len(scores) - 1} rivals did better"
     if benchmark := result.get("benchmark"):
         parts = [f"{name} {benchmark[name]:.2%}" for name in ("valid", "test") if name in benchmark]
         shown["Benchmark"] = ", ".join(parts) + (f", rank {benchmark['rank']:,}" if "rank" in benchmark else "")

@@ -142,20 +142,23 @@ class Space:
         """Change one edge's operation or its source."""
         edges = list(architecture.edges)
         for index in rng.permutation(len(edges)):
-            old, node = edges[index], self._nodes[edges[index][:2]]
-            others = [e for i, e in enumerate(edges) if i != index and e[:2] == old[:2]]
-            moves = [
-                new
-                for rivals in node.edges()
-                for new in rivals
-                if (new.source == old.source) != (new.operation == old.operation)
-                and self.eligible(node, new)
-                and node.allows([*others, new])
-            ]
-            if moves:
+            if moves := self._moves(edges, index):
                 edges[index] = moves[rng.integers(len(moves))]
                 break
         return self.join([edges])
+
+    def neighbours(self, architecture: Architecture) -> list[Architecture]:
+        """All that one mutation can give."""
+        edges = architecture.edges
+        return [
+            self.join([edges[:index], [new], edges[index + 1 :]])
+            for index in range(len(edges))
+            for new in self._moves(edges, index)
+        ]
+
+    def weight(self, architecture: Architecture, alpha: Sequence[float] | np.ndarray) -> float:
+        """The total α of its edges."""
+        return float(sum(alpha[self._places[edge]] for edge in architecture.edges))
 
     def canonical(self, architecture: Architecture) -> Architecture:
         """One representative for all the architectures that are the same network."""
@@ -200,6 +203,22 @@ class Space:
     @cached_property
     def _nodes(self) -> dict[tuple[str, int], Node]:
         return {(node.group, node.target): node for node in self.nodes}
+
+    @cached_property
+    def _places(self) -> dict[Edge, int]:
+        return {edge: place for place, edge in enumerate(self.candidates.edges)}
+
+    def _moves(self, edges: Sequence[Edge], index: int) -> list[Edge]:
+        old, node = edges[index], self._nodes[edges[index][:2]]
+        others = [e for i, e in enumerate(edges) if i != index and e[:2] == old[:2]]
+        return [
+            new
+            for rivals in node.edges()
+            for new in rivals
+            if (new.source == old.source) != (new.operation == old.operation)
+            and self.eligible(node, new)
+            and node.allows([*others, new])
+        ]
 
     def _check_name(self, name: str, where: str) -> None:
         known = [NONE, *self.table, *self.custom]
