@@ -40,7 +40,7 @@ from lnas.training.shapley import Shapley
 Row = dict[str, Any]
 CLASSES = tuple("0123456789")
 REMOVED = 0.2
-"""The share of the players that a timed permutation removes. Trained supernets are truncated near there."""
+"""The share of the players that a timed permutation removes. Later removals cost lnas less, so this understates it."""
 NODES, LINKS = 2_400, 68_000
 """The size of a graph of PPI."""
 

@@ -1,7 +1,7 @@
 """Makes a command as people type it into one that Hydra's grammar accepts."""
 
+import os
 import re
-from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -43,7 +43,7 @@ def _value(key: str, value: str, sweeps: bool) -> str:
     if value in ("null", "") or value[0] in "'\"" or "${" in value:
         return value
     if _LITERAL.fullmatch(key):
-        is_list = sweeps and not key.startswith("hydra") and "(" not in value and not _exists(value)
+        is_list = sweeps and not key.startswith("hydra") and "(" not in value and not os.path.exists(value)
         return ",".join(map(_quoted, value.split(",") if is_list else [value]))
     try:
         OverridesParser.create().parse_override(f"key={value}")
@@ -54,13 +54,6 @@ def _value(key: str, value: str, sweeps: bool) -> str:
 
 def _quoted(text: str) -> str:
     return QuotedString(text, Quote.double).with_quotes()
-
-
-def _exists(text: str) -> bool:
-    try:
-        return Path(text).exists()
-    except OSError:
-        return False
 
 
 def _space_of(source: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The one architecture type that every space shares."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ class Architecture:
     @classmethod
     def load(cls, source: str | Path) -> "Architecture":
         """Read a file or a run's folder, or else parse `source` itself."""
-        if re.search(r"~\s*\d+\s*\||\(.*\)\s*$", str(source), re.DOTALL) and not _exists(source):
+        if re.search(r"~\s*\d+\s*\||\(.*\)\s*$", str(source), re.DOTALL) and not os.path.exists(source):
             return cls.parse(str(source))
         path = Path(source).expanduser()
         if path.is_dir():
@@ -79,13 +80,6 @@ class Architecture:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-
-
-def _exists(source: str | Path) -> bool:
-    try:
-        return Path(source).exists()
-    except OSError:  # A genotype is longer than a file's name may be.
-        return False
 
 
 def _letters(name: str) -> str:

@@ -99,4 +99,5 @@ def _resnet(run: Run, params: int) -> Record:
     widths = range(1, min(WIDEST, int((params / 100) ** 0.5)) + 2)
     width = max(1, bisect_right(widths, params, key=lambda width: cost(width).params))
     module = retraining.train(run, "retrain", partial(resnet, task, width, blocks))
-    return {"method": "ResNet", "search_seconds": 0, **cost(width)._asdict(), **retraining.measure(run, module)}
+    scores = {"valid": retraining.validate(run, module), **retraining.measure(run, module)}
+    return {"method": "ResNet", "search_seconds": 0, **cost(width)._asdict(), **scores}

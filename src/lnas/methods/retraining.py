@@ -68,7 +68,7 @@ def measure(run: Run, model: nn.Module) -> Record:
         data = run.data
         test = {} if data.test is None else run.fitter.evaluate(model, data.task, data.test)
         details = {"top5": test.get("top5"), "test_examples": test.get("examples"), "confusion": test.get("confusion")}
-        return {"valid": validate(run, model), "test": test.get("metric"), "classes": data.task.classes, **details}
+        return {"test": test.get("metric"), "classes": data.task.classes, **details}
 
     return run.stage("test", scores) | {"measured": "retraining", "epochs": recipe_of(run).epochs}
 
@@ -106,7 +106,10 @@ def deliver(run: Run, sizer: Sizer, architectures: Sequence[Architecture], score
     if s.shortlist.size > 1:
         result["shortlist"] = [member | {"kept": index in kept} for index, member in members.items()]
     if recipe.epochs:
-        result |= measure(run, vote([modules[index] for index in kept], sizer.task.multilabel))
+        voting = vote([modules[index] for index in kept], sizer.task.multilabel)
+        if len(kept) > 1:
+            result["valid"] = validate(run, voting)
+        result |= measure(run, voting)
         if run.cluster.leads and run.data.modality == "images":
             parts = [members[index] | {"stage": stages[index]} for index in kept]
             export.write_description(run.folder, sizer.task, run.data.centre_crop, parts)
