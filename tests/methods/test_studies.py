@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from samples import QUIET, TINY, write_cora
 
+from lnas.core.statistics import correlation_interval, rank_correlation
 from lnas.methods.compare import verdict
 from lnas.predict import predict
 
@@ -21,13 +22,25 @@ def test_the_rank_study_from_a_table(cli, table):
     lookup = f"{QUIET} space=nb201 evaluator=table evaluator.path={table} evaluator.score=valid_200 export.report=true"
     run = cli("experiment=study_ranks method.candidates=60 method.pool=20 method.draws=30", lookup)
     assert rows(run.result)[0]["Rank correlation"] > 0.7
-    for chances in run.result["ranks"]["hits"][0].values():
-        assert chances == sorted(chances)
-        assert chances[-1] > 0.6
+    top, diverse, wide = run.result["ranks"]["hits"][0].values()
+    assert all(chances == sorted(chances) for chances in (top, diverse, wide))
+    assert min(top[-1], diverse[-1]) > 0.6
+    assert wide[0] == top[0]
+    assert wide != top
     assert (run.folder / "figures" / "ranks.pdf").exists()
     run = cli("experiment=study_diversity method.seeds=2 pnas.beam=6 pnas.surrogate_steps=5", lookup)
     assert [row["Blocks"] for row in rows(run.result)] == [2, 3]
     assert all((run.folder / "figures" / f"{name}.svg").exists() for name in ("map", "boxes", "frequencies"))
+
+
+def test_a_correlations_interval_covers_the_truth():
+    rng, truth, covered = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.6 / 2), []  # Spearman's ρ of a Gaussian.
+    for _ in range(400):
+        a, b = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 40).T
+        low, high = map(float, correlation_interval(rank_correlation(a, b), 40).split(" to "))
+        covered.append(low <= truth <= high)
+    assert 0.92 < np.mean(covered) < 0.98
+    assert correlation_interval(None, 40) is correlation_interval(1.0, 40) is correlation_interval(0.5, 3) is None
 
 
 def test_the_rank_study_trains_in_the_dense_space(cli):

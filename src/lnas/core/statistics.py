@@ -1,7 +1,7 @@
 """The few statistics that results are reported with."""
 
 from collections.abc import Sequence
-from math import sqrt
+from math import atanh, sqrt, tanh
 
 import numpy as np
 
@@ -11,6 +11,14 @@ def rank_correlation(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.nd
     from scipy.stats import spearmanr
 
     return float(spearmanr(a, b)[0]) if min(len(set(a)), len(set(b))) > 1 else None
+
+
+def correlation_interval(rho: float | None, count: int) -> str | None:
+    """Fisher's 95 % interval, with a variance that is widened for ranks."""
+    if rho is None or count < 4 or abs(rho) >= 1:
+        return None
+    half = 1.96 * sqrt((1 + rho**2 / 2) / (count - 3))
+    return f"{tanh(atanh(rho) - half):.2f} to {tanh(atanh(rho) + half):.2f}"
 
 
 def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float | None]:

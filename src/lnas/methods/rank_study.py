@@ -5,14 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from lnas.core.architecture import Architecture
+from lnas.core.distance import Diversity, distance_matrix
 from lnas.core.diversity import diverse_m_best
 from lnas.core.errors import InputError, RunError
 from lnas.core.settings import Count, settings
-from lnas.core.statistics import rank_correlation
+from lnas.core.statistics import correlation_interval, rank_correlation
 from lnas.methods.context import Record, Run
 from lnas.methods.evolution import RandomSearch
 from lnas.methods.studies import Study
 
+SPREAD_SAMPLE = 100
 _POOLS = 51
 
 
@@ -58,9 +60,11 @@ class RankStudy(Study):
             curves, shown = np.array([row["curve"][:-1] for row in rows]).T, self.early - 1
             stages = [str(epoch + 1) for epoch in range(len(curves))]
         chosen = np.unique([*np.linspace(0, len(stages) - 1, 10).round().astype(int), shown]).tolist()
-        hits = {stage: self._hits(run, cells, curves[stage], final) for stage in chosen}
+        rules = _rules(run.settings.diversity, cells)
+        hits = {stage: self._hits(run, rules, cells, curves[stage], final) for stage in chosen}
         table = [
-            {"Stage": stages[stage], "Rank correlation": rank_correlation(curves[stage], final)}
+            {"Stage": stages[stage], "Rank correlation": (rho := rank_correlation(curves[stage], final))}
+            | {"95 % interval": correlation_interval(rho, len(cells))}
             | {f"Hit, {name}, %": round(100 * chances[-1], 1) for name, chances in hits[stage].items()}
             for stage in chosen
         ]
@@ -82,11 +86,10 @@ class RankStudy(Study):
         return [run.table.column(name).name for name in names]
 
     def _hits(
-        self, run: Run, cells: list[Architecture], early: np.ndarray, final: np.ndarray
+        self, run: Run, rules: dict[str, Diversity], cells: list[Architecture], early: np.ndarray, final: np.ndarray
     ) -> dict[str, list[float]]:
         """For k from 1 to `picks`, the share of pools whose best is among the first k picks."""
-        rng, diversity = np.random.default_rng([_POOLS, run.settings.seed]), run.settings.diversity
-        rules = {"top-M": replace(diversity, delta=0), "diverse M-best": diversity}
+        rng = np.random.default_rng([_POOLS, run.settings.seed])
         hits = {name: np.zeros(self.picks) for name in rules}
         for _ in range(self.draws):
             pool = rng.choice(len(cells), self.pool, replace=False)
@@ -100,3 +103,14 @@ class RankStudy(Study):
                 diverse_m_best([cells[i] for i in pool], early[pool], self.picks, rule, rng, take)
                 hits[name] += np.maximum.accumulate(final[pool[order]] == final[pool].max())
         return {name: (counts / self.draws).tolist() for name, counts in hits.items()}
+
+
+def _rules(diversity: Diversity, cells: list[Architecture]) -> dict[str, Diversity]:
+    """Random cells lie far apart, so a δ that suits a search passes none over. The last rule's δ always does."""
+    distances = distance_matrix(cells[:SPREAD_SAMPLE], diversity)
+    wide = round(float(np.quantile(distances[np.triu_indices_from(distances, 1)], 0.25)), 2)
+    return {
+        "top-M": replace(diversity, delta=0),
+        "diverse M-best": diversity,
+        f"δ = {wide:g}": replace(diversity, delta=wide),
+    }

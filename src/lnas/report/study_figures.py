@@ -50,9 +50,10 @@ def _ranks(ranks: dict[str, Any]) -> Figure:
     scatter.set(xlabel=f"Rank at stage {shown}", ylabel="Final rank")
     correlation.plot(stages, np.array(ranks["correlations"], float), "o-")
     correlation.set(xlabel="Stage", ylabel="Rank correlation with the final score")
-    for rule, chances in ranks["hits"][ranks["shown"]].items():
-        by_picks.plot(np.arange(len(chances)) + 1, chances, "o-", label=rule)
-        by_stage.plot(stages, [hits[rule][-1] for hits in ranks["hits"]], "o-")
+    # The rules often agree, so each needs a mark that the others do not hide.
+    for style, (rule, chances) in zip(("o-", "x--", "+:"), ranks["hits"][ranks["shown"]].items(), strict=False):
+        by_picks.plot(np.arange(len(chances)) + 1, chances, style, label=rule)
+        by_stage.plot(stages, [hits[rule][-1] for hits in ranks["hits"]], style)
     by_picks.set(xlabel=f"Picks at stage {shown}", ylabel="Chance of the best")
     by_stage.set(xlabel="Stage", ylabel="Chance of the best")
     by_picks.legend()
