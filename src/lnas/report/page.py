@@ -97,7 +97,8 @@ def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str
     if "shortlist" in result:
         yield "Shortlist", result["shortlist"]
     if "screen" in result:
-        yield "The supernet's choice and its rivals, each after a short training", result["screen"]
+        rows = [row | {"the supernet's choice": not place} for place, row in enumerate(result["screen"])]
+        yield "The screen: validation after a short training", sorted(rows, key=lambda row: -(row["score"] or 0))
     if "levels" in found:
         yield "Levels, and the surrogate's accuracy on the cells that it chose", found["levels"]
     if "candidates" in found:
