@@ -91,6 +91,7 @@ def test_two_ranks_train_the_same_candidates_as_one_in_a_sweep(cli):
     two = json.loads((run.folder / "1" / "search.json").read_text())
     one = search_of(cli(TINY, command, "seed=1"))
     assert two["world_size"] == 2
+    assert len(list(run.folder.glob("candidates/*.json"))) == 2 * 7  # No rank repeats another's.
     assert [(row["architecture"], row["score"]) for row in two["candidates"]] == [
         (row["architecture"], row["score"]) for row in one["candidates"]
     ]

@@ -1,9 +1,10 @@
 """Scoring candidates, by training them or by looking them up."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -87,15 +88,17 @@ class TrainingEvaluator:
 
     @cached_property
     def _conditions(self) -> str:
-        # A factory's own repr holds its address, which differs in every process.
-        space = {name: getattr(self.space, name) for name in self.space.__dataclass_fields__}  # type: ignore[attr-defined]
-        space |= {"custom": sorted(self.space.custom), "blocks": None, "operations": None}
-        recipe, arguments = sorted(vars(self.recipe).items()), sorted(self.arguments.items())
-        return digest(self.data.fingerprint, sorted(space.items()), recipe, arguments, self.seed, self.curves)
+        space = {field.name: getattr(self.space, field.name) for field in fields(self.space)}  # type: ignore[arg-type]
+        space |= {"name": self.space.name, "blocks": None, "operations": None}  # The cell itself says which it has.
+        text = repr([sorted(part.items()) for part in (space, vars(self.recipe), self.arguments)])
+        # A function's repr holds its address, which differs in every process.
+        return digest(self.data.fingerprint, re.sub(r" at 0x\w+", "", text), self.seed, self.curves)
 
     def _outcome(self, cell: Architecture, timeout: float) -> Outcome | None:
-        name = digest(self._conditions, str(cell)) + ".json"
-        own, common = self.folder / name, (self.shared or self.folder) / name
+        name = digest(self._conditions, str(cell))
+        own = self.folder / f"{name}.json"
+        # A run may resume at another precision, but the jobs of a sweep over precisions must each train.
+        common = self.shared / f"{digest(name, self.fitter.arguments.get('precision'))}.json" if self.shared else own
         if not own.exists():
             try:
                 with FileLock(common.parent / ".locks" / common.stem, timeout=timeout):
