@@ -97,7 +97,7 @@ def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str
     if "shortlist" in result:
         yield "Shortlist", result["shortlist"]
     if "screen" in result:
-        rows = [row | {"the supernet's choice": not place} for place, row in enumerate(result["screen"])]
+        rows = [{"argmax": not place} | row for place, row in enumerate(result["screen"])]
         yield "The screen: validation after a short training", sorted(rows, key=lambda row: -(row["score"] or 0))
     if "levels" in found:
         yield "Levels, and the surrogate's accuracy on the cells that it chose", found["levels"]
