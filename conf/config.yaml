@@ -9,6 +9,7 @@ defaults:
   - logger: null
   - experiment: quickstart
   - optional tuning: ${experiment}_${data}  # What an experiment changes for one data set.
+  - optional proxy: ${experiment}_${space}  # What it changes for one space.
   - row: null  # One row of experiment=ablation.
   - cluster: null
   - override hydra/job_logging: none
@@ -25,7 +26,7 @@ trainer:  # Any argument of Lightning's Trainer, for the search.
   max_epochs: null  # null suits a supernet's epochs to the data, and trains candidates for pnas.proxy_epochs.
 
 search:  # How the supernet, or each candidate, is trained.
-  optimizer: sgd  # sgd, nesterov or adam
+  optimizer: sgd  # sgd, nesterov, adam or adamw
   learning_rate: 0.05
   final_learning_rate: 0.0
   schedule: cosine  # cosine, linear or constant
@@ -43,18 +44,21 @@ search:  # How the supernet, or each candidate, is trained.
   subsample: 1.0  # The share of each class that is used at all.
   keep_best: false  # End with the epoch that validated best.
   image_size: null  # Larger images are shrunk to this side for the search alone.
+  steps: 900  # What a supernet's automatic epochs aim for.
 
 shapley:
   warmup_epochs: null  # null takes half of trainer.max_epochs.
   permutations: 24  # M
   batch_size: 32  # Images that score one permutation.
   threshold: 0.5  # η. null turns truncation off.
+  reach: 0.4  # An order also ends once it has removed this share of the operations. The paper has 1.
   momentum: 0.8  # μ
   step_size: 0.1  # ε
   sampling: latin  # latin, independent or exact
-  smoothing: 0.25  # Blurs accuracy to lower its variance. 0 is plain accuracy.
+  smoothing: null  # null scores a coalition by its likelihood, exp(-loss). A number scores accuracy, blurred that far.
+  pooling: true  # A player gets a share of its edge's value, plus its operation's lead on like edges. false values each alone.
   statistics: running  # BatchNorm's statistics while scoring: running or batch.
-  renormalise: false  # Hand a removed player's weight to its rivals.
+  renormalise: true  # Hand a removed player's weight to its rivals.
   masking: 0.2  # Train on coalitions that lack up to this share of the players. The paper has 0.
 
 darts:  # Adam on α.
@@ -62,7 +66,7 @@ darts:  # Adam on α.
   weight_decay: 1.0e-3
 
 diversity:  # See docs/diversity.md.
-  delta: 0.4
+  delta: auto  # auto suits the space and how good the proxy proves. A number is a fixed distance, and 0 is top-M.
   gamma: 0.5
   gamma_in: 0.1
   gamma_out: 0.1
@@ -112,7 +116,7 @@ retrain:
 budget:  # Hard limits on the deployed network, such as 300k or 1.5M.
   params: null
   macs: null
-  cut: size  # What gives way first: size (width and depth) or operations.
+  cut: both  # What gives way first: size (width and depth) or operations. both shares the cut.
 
 export:
   pt2: true

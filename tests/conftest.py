@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -27,6 +28,13 @@ class Finished(NamedTuple):
         assert "Traceback" not in self.err
         assert all(word in self.err for word in words), self.err
         return not self.folder.exists() or not any(self.folder.iterdir())
+
+
+@pytest.fixture(autouse=True)
+def own_log(monkeypatch):
+    """The command line takes the log over, which would hide a later test's messages from `caplog`."""
+    monkeypatch.setattr(logging.getLogger("lnas"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("lnas"), "propagate", True)
 
 
 @pytest.fixture

@@ -171,3 +171,54 @@ def write_table(path):
         lines.append(f"{cell},{score:.4f},{np.clip(score * 0.7 + rng.normal(0, 3), 2, 99):.4f},{100 - score:.4f}")
     Path(path).write_text("\n".join(lines))
     return Path(path)
+
+
+def photos(count, side=32, seed=0):
+    """Distinct smooth pictures with some fine texture. uint8 (N, side, side, 3)."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.integers(40, 216, (count, 5, 5, 1)) + rng.integers(-25, 25, (count, 5, 5, 3))
+    smooth = [
+        Image.fromarray(image.astype(np.uint8)).resize((side, side), Image.Resampling.BICUBIC) for image in coarse
+    ]
+    return (np.stack(smooth) + rng.normal(0, 6, (count, side, side, 1))).clip(0, 255).astype(np.uint8)
+
+
+def save(pixels, path, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return Path(path)
+
+
+def write_files(root, names, side=12):
+    """A distinct picture under each name."""
+    for name, pixels in zip(names, photos(len(names), side), strict=True):
+        save(pixels, Path(root, name))
+    return Path(root)
+
+
+def write_digits(root, count=400, frame=0):
+    """Grey PNG files of `count` zeros, ones and twos in train/<word>/ and test/<word>/, within a black frame."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits(n_class=3)
+    for number, (image, label) in enumerate(zip(digits.images[:count], digits.target, strict=False)):
+        folder = Path(root, "train" if number % 5 else "test", ("zero", "one", "two")[label])
+        save(np.pad((image * 255 / 16).round().astype(np.uint8), frame), folder / f"{number}.png")
+    return Path(root)
+
+
+def splits_of(data, fraction=0.25):
+    return [*data.holdout(fraction), data.test]
+
+
+def contents(split):
+    """(images from 0 to 1, labels), as evaluation sees them."""
+    return tuple(part.numpy() for part in split.batch(np.arange(len(split)), "cpu"))
+
+
+def recipe(name):
+    """A function of docs/serving.md, as it stands there."""
+    page = (Path(__file__).parents[1] / "docs" / "serving.md").read_text(encoding="utf-8")
+    (code,) = [block.split("```")[0] for block in page.split("```python")[1:] if f"def {name}(" in block]
+    exec(code, scope := {})
+    return scope[name]

@@ -7,7 +7,7 @@ defaults:
 space: {channels: 8, cells: 3}
 trainer: {max_epochs: 24, limit_train_batches: 350}
 search: {optimizer: nesterov, learning_rate: 0.1, valid_fraction: 0.1, image_size: 16}
-shapley: {warmup_epochs: "${lnas.share:${trainer.max_epochs},0.67}", permutations: 48, masking: 0.4}
+shapley: {warmup_epochs: "${lnas.share:${trainer.max_epochs},0.67}", permutations: 48, masking: 0.4, smoothing: 0.25, reach: 1.0, pooling: false, renormalise: false}
 screen: {size: 25}  # Every cell that is one edge from the supernet's choice.
 retrain:
   epochs: 200

@@ -12,6 +12,7 @@ from lnas.cli.execute import execute
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # So that `lnas` finds a user's package wherever `python -m` would.
+    terminal.print_any_text()
     sys.argv[1:] = normalise(sys.argv[1:])
     finished = True
     try:

@@ -25,7 +25,7 @@ from lnas.cli.arguments import normalise
         ("trainer.devices=0", ["devices=0"]),
         ("trainer.num_nodes=2", ["torchrun"]),
         ("trainer.callbacks=null", ["trainer.callbacks"]),
-        ("space.channels=6", ["space.channels=6", "multiple"]),
+        ("space.channels=6 space.partial_channels=4", ["space.channels=6", "multiple"]),
         ("space.chanels=8", ["Did you mean space.channels"]),
         ("space.operations=[sep_conv_3x4]", ["sep_conv_3x4"]),
         ("data.batch_size=0", ["data.batch_size=0"]),
@@ -43,9 +43,28 @@ from lnas.cli.arguments import normalise
         ("architecture=darts_v2 space=nb201", ["space=darts"]),
         ("evaluator=table", ["evaluator.path"]),
         ("resume=nowhere", ["nowhere"]),
+        ("resume=one reuse=other", ["only one"]),
+        ("compile=true trainer.precision=bf16-mixed", ["compile=true", "32 bits"]),
+        ("experiment=shapley_gnn compile=true", ["compile=true", "only images"]),
+        ("experiment=shapley_gnn retrain.cutout=0.5 export.onnx=true", ["retrain.cutout=0.5", "export.onnx=True"]),
+        ("hardware=cpu trainer.precision=16-mixed", ["precision=16-mixed", "bf16-mixed"]),
+        ("export.onnx=true retrain.epochs=0", ["export.onnx", "no model"]),
+        ("experiment=study_sizes export.onnx=true", ["export.onnx"]),
+        ("trainer.limit_test_batches=2 trainer.overfit_batches=1", ["limit_test_batches=2", "overfit_batches=1"]),
+        ("trainer.min_epochs=50", ["trainer.min_epochs=50"]),
+        ("search.auxiliary_weight=0.4", ["search.auxiliary_weight=0.4"]),
+        ("method=random screen.size=5", ["screen.size=5"]),
+        ("screen.epochs=3 shortlist.combine=vote", ["screen.epochs=3", "shortlist.combine=vote", "shortlist.size"]),
+        ("budget.cut=operations", ["budget.cut=operations", "no budget"]),
+        ("experiment=shapley_paper search.steps=50", ["search.steps=50", "trainer.max_epochs"]),
+        ("experiment=shapley_gnn export.pt2=true search.image_size=16", ["export.pt2", "search.image_size=16"]),
+        ("evaluator.queries=5", ["evaluator.queries=5"]),
+        ("method._target_=argparse.Namespace", ["method._target_"]),
+        ("space=nb201 retrain.cells=5000", ["retrain.cells=5000", "limit is 1,000"]),
     ],
 )
-def test_bad_input_is_refused_by_name_and_leaves_nothing(cli, command, words):
+def test_bad_input_is_refused_by_name_and_leaves_nothing(cli, monkeypatch, command, words):
+    monkeypatch.setattr("pytorch_lightning.Trainer.fit", lambda *_, **__: pytest.fail("It began to train."))
     assert cli(command).refused(*words)
 
 

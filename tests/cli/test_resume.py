@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -98,6 +99,19 @@ def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, monkeypatc
     assert all(tensor.isfinite().all() for tensor in weights.values())
 
 
+def test_a_rank_ends_when_its_launcher_is_gone(tmp_path):
+    os.mkfifo(never := tmp_path / "job.json")  # Reading it keeps the rank busy for ever.
+    with subprocess.Popen(["sleep", "600"]) as launcher:
+        rank = subprocess.Popen([sys.executable, "-m", "lnas.cli.rank", never, str(launcher.pid)])
+        try:
+            with never.open("w"):
+                launcher.kill()
+                assert rank.wait(60) == 1
+        finally:
+            launcher.kill()
+            rank.kill()
+
+
 @pytest.mark.parametrize(("number", "ranks"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGTERM, 2), (None, 2)])
 def test_a_signal_or_a_dead_rank_ends_the_run_and_says_how_to_resume(tmp_path, number, ranks):
     arguments = f"{TINY} space=nb201 trainer.max_epochs=9999 trainer.devices={ranks} hydra.run.dir={tmp_path}".split()
@@ -124,7 +138,7 @@ def test_a_signal_or_a_dead_rank_ends_the_run_and_says_how_to_resume(tmp_path, n
 
 
 @pytest.mark.parametrize("name", soak.METHODS)
-def test_a_stored_run_of_the_first_release_opens_and_continues(cli, tmp_path, name):
+def test_a_stored_run_of_release_0_2_opens_and_continues(cli, tmp_path, name):
     folder = shutil.unpack_archive(STORED / f"{name}.tar.xz", tmp_path / "stored", filter="data") or tmp_path / "stored"
     expected = json.loads((folder / "result.json").read_text())
     assert expected["architecture"] in cli(f"resume={folder}").out
@@ -136,7 +150,9 @@ def test_a_stored_run_of_the_first_release_opens_and_continues(cli, tmp_path, na
     assert result["test"] == pytest.approx(expected["test"], abs=0.02)
 
 
-def test_a_run_of_one_rank_resumes_on_two(cli, halted):
+def test_a_run_of_one_rank_resumes_on_two_that_meet_in_a_folder_with_a_space_and_an_accent(cli, halted, monkeypatch):
+    (scratch := halted.parent / "données 100%").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     resumed = cli(f"resume={halted} trainer.devices=2")
     assert resumed._replace(folder=halted).result["world_size"] == 2
     assert (halted / "metrics" / "search.csv").read_text().count("\n") == 3

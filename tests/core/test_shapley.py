@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lnas
-from lnas.core.shapley import removal_orders, walk
+from lnas.core.shapley import pooled, removal_orders, walk, walk_in_two_steps
 
 
 def random_game(players, seed):
@@ -71,3 +71,41 @@ def test_refusals():
         lnas.shapley_values(np.sum, 3, permutations=0)
     with pytest.raises(lnas.InputError, match="finite"):
         lnas.shapley_values(lambda present: np.nan, 3)
+
+
+def test_a_threshold_is_refused_for_a_negative_worth():
+    def game(present):
+        return present.sum() - 10.0
+
+    with pytest.raises(lnas.InputError, match="negative"):
+        lnas.shapley_values(game, 3, 4, threshold=0.5)
+    assert lnas.shapley_values(game, 3, 4, threshold=None).values == pytest.approx([1, 1, 1])
+
+
+def test_a_threshold_does_not_cut_a_game_whose_whole_is_worth_nothing():
+    found = lnas.shapley_values(lambda present: present @ [2.0, -3.0, 1.0], 3, 6, threshold=0.5)
+    assert found.values == pytest.approx([2, -3, 1])
+
+
+GRID = [[edge for edge in range(8) for _ in range(6)], [operation for _ in range(8) for operation in range(6)]]
+
+
+def test_pooling_is_the_two_way_table_of_means():
+    marginals = np.random.default_rng(0).normal(size=(5, 8, 6))
+    means = marginals.mean(1, keepdims=True) + marginals.mean(2, keepdims=True) - marginals.mean((1, 2), keepdims=True)
+    assert pooled(marginals.reshape(5, 48), GRID) == pytest.approx(means.reshape(5, 48))
+
+
+def test_an_order_ends_at_its_reach():
+    orders, worths = np.array([[3, 1, 0, 2, 4]]), np.array([1.0, 2, 3, 4, 5])
+    marginals, removals = walk(lambda _, coalitions: coalitions @ worths, orders, None, reach=0.4)
+    assert marginals.tolist() == [[0, 2, 0, 4, 0]]
+    assert removals.tolist() == [2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_two_steps_a_union_gets_its_own_shapley_value_and_its_members_keep_their_differences(seed):
+    game, unions, orders = random_game(5, seed), np.array([0, 1, 0, 2, 0]), np.array(list(permutations(range(5))))
+    values = walk_in_two_steps(lambda _, coalitions: map(game, coalitions), orders, unions, None)[0].mean(0)
+    assert np.bincount(unions, values) == pytest.approx(by_definition(lambda present: game(present[unions]), 3))
+    assert np.diff(values[unions == 0]) == pytest.approx(np.diff(by_definition(game, 5)[unions == 0]))

@@ -17,9 +17,9 @@ from lnas.core.errors import InputError
 from lnas.data.batches import CPU
 from lnas.data.cifar import Cifar10, Cifar100
 from lnas.data.digits import Digits
-from lnas.data.files import read_image
 from lnas.data.imagenet16 import ImageNet16
 from lnas.data.npz import Npz
+from lnas.data.preprocessing import Preprocessing
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (60, 6, 8, 3), np.uint8)
 LABELS = np.arange(60) % 3
@@ -96,7 +96,7 @@ def test_the_test_split_changes_only_the_fingerprint(tmp_path):
 def test_arrays_are_resized_as_files_are(tmp_path):
     Image.fromarray(IMAGES[45]).save(tmp_path / "a.png")
     image = whole(npz(tmp_path, {"image_size": 12}).test)[0][0]
-    assert np.array_equal((image * 255).round(), read_image(tmp_path / "a.png", 3, (12, 12)))
+    assert np.array_equal((image * 255).round(), Preprocessing(shape=(3, 12, 12)).read(tmp_path / "a.png"))
 
 
 @pytest.mark.parametrize(

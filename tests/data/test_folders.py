@@ -10,9 +10,10 @@ from torchvision import transforms
 
 from lnas.core.errors import InputError
 from lnas.data.batches import CPU, Batches
-from lnas.data.files import find_images, read_image
+from lnas.data.files import find_images
 from lnas.data.folder import Folder
 from lnas.data.imagenet import ImageNet, random_box
+from lnas.data.preprocessing import Preprocessing
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_a_bad_layout_is_explained(tmp_path, folders, message):
 )
 def test_colours_of_each_mode(tmp_path, mode, colour, extension, expected):
     Image.new(mode, (5, 7), colour).save(tmp_path / f"a.{extension}")
-    image = read_image(tmp_path / f"a.{extension}", 3, (4, 6))
+    image = Preprocessing(shape=(3, 4, 6)).read(tmp_path / f"a.{extension}")
     assert image.shape == (3, 4, 6) and image[:, 0, 0].tolist() == expected
 
 
@@ -118,7 +119,7 @@ def test_a_large_rotated_photo(tmp_path):
     photo.paste(255, (0, 0, 2000, 3000))
     exif[0x0112] = 6  # To be shown turned clockwise, which brings the left half to the top.
     photo.save(tmp_path / "a.jpg", exif=exif)
-    (image,) = read_image(tmp_path / "a.jpg", 1, (16, 16))
+    (image,) = Preprocessing(shape=(1, 16, 16)).read(tmp_path / "a.jpg")
     assert image[:7].min() > 250 and image[9:].max() < 5
 
 

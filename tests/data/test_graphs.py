@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import numpy as np
@@ -33,6 +34,15 @@ def test_cora_has_one_graph_with_other_rows_in_each_split(tmp_path):
         torch.testing.assert_close(x.sum(1), torch.ones(590))
     assert data.holdout(0, 0.5)[0].batch(np.array([0]), CPU)[1].bincount().tolist() == [5, 5, 5]
     assert data.fingerprint() == Cora(tmp_path / "Cora" / "raw").fingerprint()
+
+
+def test_cora_is_pytorch_geometrics_but_runs_no_code_from_its_pickles(tmp_path):
+    (x, edges, _), _ = Cora(samples.write_cora(tmp_path)).test.batch(np.array([0]), CPU)
+    expected = geometric.datasets.Planetoid(str(tmp_path), "Cora", transform=geometric.transforms.NormalizeFeatures())
+    torch.testing.assert_close((x, edges), (expected[0].x, expected[0].edge_index), rtol=0, atol=0)
+    (tmp_path / "Cora" / "raw" / "ind.cora.graph").write_bytes(pickle.dumps(print))
+    with pytest.raises(InputError, match="only containers and arrays are allowed"):
+        Cora(tmp_path).fingerprint()
 
 
 def test_damaged_and_missing_files_are_named(tmp_path):

@@ -47,6 +47,7 @@ def test_another_column_needs_no_file(tmp_path):
     path.unlink()
     proxy = read.column("proxy")
     assert (proxy.score(CELLS[0]), read.score(CELLS[0]), proxy.architectures) == (0.3, 0.805, CELLS[:2])
+    assert (len(proxy), CELLS[2] in proxy, CELLS[2] in read) == (2, False, True)
     with pytest.raises(InputError, match="line 4: proxy is empty"):
         proxy.score(CELLS[2])
     with pytest.raises(InputError, match="no row for Genotype"):

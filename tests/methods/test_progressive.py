@@ -57,6 +57,23 @@ def test_the_search_beats_random_selection_at_equal_evaluations(searched):
     assert best > np.quantile(randoms, 0.9)
 
 
+def test_a_given_delta_evaluates_a_level_at_once_and_the_automatic_one_in_rounds():
+    def batches(delta):
+        sizes = []
+
+        def evaluate(cells):
+            sizes.append(len(cells))
+            return [{"score": score(cell)} for cell in cells]
+
+        module = DivsPnasModule(SPACE, evaluate, Pnas(blocks=2, beam=10, surrogate_steps=1), Diversity(delta=delta))
+        module.grow(0)
+        module.grow(1)
+        return sizes
+
+    assert batches(0.4) == [136, 10]
+    assert batches("auto") == [136, 4, 4, 2]
+
+
 def test_three_trained_levels_survive_a_diverging_candidate(cli, monkeypatch):
     step, failed = Classifier.training_step, []
 

@@ -44,8 +44,15 @@ def test_the_documented_defaults_are_those_of_the_python_api():
 
 
 def test_the_cifar_recipe_is_the_papers():
-    config = composed("experiment=shapley_darts")
+    config = composed("experiment=shapley_paper")
     s = settings_of(config)
+    assert [config["space"][key] for key in ("channels", "cells", "partial_channels")] == [16, 8, 4]
+    assert (s.shapley.permutations, s.shapley.batch_size, s.shapley.smoothing, s.shapley.masking) == (
+        10,
+        1024,
+        0,
+        0,
+    )
     assert (config["data"]["batch_size"], s.search.learning_rate, s.shapley.warmup(s.trainer["max_epochs"])) == (
         256,
         0.1,

@@ -33,6 +33,15 @@ def test_the_rank_study_from_a_table(cli, table):
     assert all((run.folder / "figures" / f"{name}.svg").exists() for name in ("map", "boxes", "frequencies"))
 
 
+def test_the_rank_study_leaves_out_the_rows_without_an_early_score(cli, table, tmp_path):
+    header, *lines = table.read_text().splitlines()
+    gaps = [line.rsplit(",", 2)[0] + ",,50" for line in lines[1::600]]
+    (tmp_path / "a.csv").write_text("\n".join([header, *lines[::400][:30], *gaps]))
+    lookup = f"{QUIET} space=nb201 evaluator=table evaluator.path={tmp_path}/a.csv evaluator.score=valid_200"
+    run = cli("experiment=study_ranks method.candidates=60 method.pool=20 method.draws=3", lookup)
+    assert len(run.result["ranks"]["final"]) == 30
+
+
 def test_a_correlations_interval_covers_the_truth():
     rng, truth, covered = np.random.default_rng(0), 6 / np.pi * np.arcsin(0.6 / 2), []  # Spearman's ρ of a Gaussian.
     for _ in range(400):

@@ -7,9 +7,10 @@ from lnas import Architecture, InputError
 from lnas.core.task import Task
 from lnas.nn.cost import count
 from lnas.spaces.base import Size
-from lnas.spaces.budget import Budget, Sizer
+from lnas.spaces.budget import Budget, Prices, Sizer
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.mobilenet import MobileSpace
+from lnas.spaces.thinning import thinned
 
 TASK = Task((3, 32, 32), ("a", "b"))
 
@@ -50,3 +51,32 @@ def test_the_stated_minimum_is_the_true_one():
 )
 def test_amounts(text, amount):
     assert Budget(params=text).params == amount
+
+
+@pytest.mark.parametrize("space", [DartsSpace(blocks=2), MobileSpace(channels=8, cells=9)])
+@pytest.mark.parametrize("seed", range(3))
+def test_thinning_saves_at_each_step_and_ends_at_the_least_cost(space, seed):
+    prices, alpha = Prices(space, TASK, space.size), np.random.default_rng(seed).random(len(space.candidates.edges))
+    steps = thinned(space, space.derive(alpha), alpha, prices.column(0))
+    costs = [count(space.network(step, TASK, space.size), TASK).params for step in steps]
+    assert costs == sorted(set(costs), reverse=True)
+    assert costs[-1] == prices.cheapest(0)[0]
+    for step in steps:
+        space.check(step)
+
+
+def test_only_a_binding_budget_trades_operations_for_width_and_the_least_worth_goes_first():
+    space = DartsSpace(blocks=2)
+    worth = {("normal", "sep_conv_3x3"): 1.0, ("reduce", "sep_conv_5x5"): 0.11, ("reduce", "max_pool_3x3"): 0.1}
+    worth["normal", "skip_connect"] = 0.1
+    alpha = [worth.get((edge.group, edge.operation), 0) for edge in space.candidates.edges]
+
+    def chosen(limit):
+        return Sizer(space, TASK, Size(36, 5), Budget(params=limit)).derive(alpha)
+
+    assert chosen(10**7) == space.derive(alpha)
+    edges = chosen(30_000).edges
+    assert [edge[:2] for edge in edges if "conv" in edge.operation] == [("normal", 2), ("normal", 3)]
+    free = [(edge.group, edge.source, edge.operation) for edge in edges if "conv" not in edge.operation]
+    assert len(set(free)) == len(free)
+    assert {("normal", "skip_connect"), ("reduce", "max_pool_3x3")} <= {(group, name) for group, _, name in free}

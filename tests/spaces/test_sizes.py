@@ -6,6 +6,7 @@ from lnas.core.architecture import Architecture, Edge
 from lnas.core.task import Task
 from lnas.nn.cost import count
 from lnas.spaces.base import Size
+from lnas.spaces.cells import stem_halvings
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.mobilenet import MobileSpace
 from lnas.spaces.nb201 import NB201Space
@@ -60,3 +61,17 @@ def test_pnasnet5():
 
 def test_pnas_levels_offer_the_papers_numbers_of_blocks():
     assert [len(node.blocks()) for node in PnasSpace().levels()] == [136, 300, 528, 820, 1176]
+
+
+@pytest.mark.parametrize("space", [DartsSpace(), PnasSpace()])
+def test_no_image_costs_much_more_than_a_larger_one(space):
+    cell, costs = Architecture.parse("darts_v2" if space.name == "darts" else "pnasnet5"), []
+    for side in (32, 40, 41, 64, 80, 81, 95, 96, 160, 161, 224):
+        task = Task((3, side, side), ("a", "b"))
+        costs.append(count(space.network(cell, task, Size(16, 5)), task).macs)
+    assert max(costs) < 2.5 * costs[-1]
+    assert costs[6] == pytest.approx(costs[7], rel=0.05)
+
+
+def test_the_stem_leaves_a_thin_image_its_height():
+    assert [stem_halvings("auto", Task((1, height, 2000), ("a", "b"))) for height in (8, 16, 32, 64)] == [0, 1, 2, 3]

@@ -17,7 +17,9 @@ from lnas.training import checkpoints
 from lnas.training.shapley import Shapley, ShapleyUpdate
 from lnas.training.supernet import SupernetModule
 
-PAPER = Shapley(permutations=10, batch_size=1024, sampling="independent", smoothing=0)
+BLURRED = Shapley(smoothing=0.25, reach=1, pooling=False, renormalise=False)
+"""The default sampling on the paper's game, since only estimates of one game can be compared."""
+PAPER = replace(BLURRED, permutations=10, batch_size=1024, sampling="independent", smoothing=0)
 
 
 def main() -> None:
@@ -41,7 +43,7 @@ def main() -> None:
     print(f"{counts['removals']:.1f} of {len(reference.values)} removals survive truncation.")
     print(f"The paper's sampling scores {paper_images:,.0f} images for an error of {paper_error:.3g}.", flush=True)
 
-    default = replace(Shapley(), threshold=paper.threshold, statistics=paper.statistics)
+    default = replace(BLURRED, threshold=paper.threshold, statistics=paper.statistics)
     others = [text.split(",") for text in arguments.also]
     rows = []
     for settings in [default, *(replace(default, permutations=m, batch_size=b, smoothing=s) for m, b, s in others)]:

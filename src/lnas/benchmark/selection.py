@@ -1,11 +1,16 @@
-"""Shortlists and evolution against NAS-Bench-201's table: `python -m lnas.benchmark.selection TABLE.csv.gz`."""
+"""The candidate methods on benchmark tables: `python -m lnas.benchmark.selection nb201.csv.gz`.
+
+Each `compare_*` function takes a table's path and a range of seeds, and returns the rows of one comparison.
+"""
 
 import argparse
-import csv
-import gzip
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,122 +18,182 @@ from scipy import stats
 
 from lnas.core import statistics
 from lnas.core.architecture import Architecture
-from lnas.core.distance import Diversity, Floats
+from lnas.core.distance import Diversity
 from lnas.core.diversity import select_diverse
-from lnas.core.evolution import propose_diverse, propose_random, propose_regularised
+from lnas.core.errors import InputError
+from lnas.core.evolution import GUIDES, propose_diverse, propose_random, propose_regularised
+from lnas.core.listed import Listed
 from lnas.core.shortlist import shortlist
+from lnas.data.table import Table
+from lnas.methods.progressive import DivsPnasModule
+from lnas.methods.settings import Pnas
+from lnas.report import text
 from lnas.spaces.nb201 import NB201Space
 
-DATA = ("cifar10", "cifar100", "imagenet16")
-PROXIES = {"cifar10_supernet_acc": "cifar10"} | {f"{data}_valid_acc_12": data for data in DATA}
+Rows = list[dict[str, str]]
+
+FINAL = tuple(f"{data}_valid_acc_200" for data in ("cifar10", "cifar100", "imagenet16"))
+WEAK_PROXY = {"cifar10_supernet_acc": FINAL[0]}
+PROXIES = WEAK_PROXY | {final.replace("_200", "_12"): final for final in FINAL}
+"""Each cheap column, with the column that it stands for."""
 PROPOSERS: dict[str, Callable[..., list[Architecture]]] = {
-    "diverse": propose_diverse,
-    "regularised": propose_regularised,
-    "random": propose_random,
+    "Divs-evolution": propose_diverse,
+    "Without its paths": partial(propose_diverse, guide=GUIDES["paths"]._replace(path_weight=0)),
+    "Regularised evolution": propose_regularised,
+    "Random search": propose_random,
 }
-POOL, M, QUERIES = 5_000, 10, 50
-FIRST_SEED = 1_000
+DELTAS: dict[str, Any] = {"PNAS": 0, "Divs-PNAS": "auto", "δ = 0.4": 0.4}
+POOL, M, QUERIES, BEAM = 5_000, 10, 50, 32
+FIRST_SEED = 5_000
 """The methods' constants were tuned on lower seeds."""
 
 
-class Table(NamedTuple):
-    architectures: list[Architecture]
-    columns: dict[str, Floats]
-
-    def accuracies(self, data: str) -> tuple[Floats, Floats]:
-        return self.columns[f"{data}_valid_acc_200"], self.columns[f"{data}_test_acc_200"]
-
-
-class Unlimited(NB201Space):
-    def admits(self, architecture: Architecture) -> bool:
-        return True
-
-
-def read_table(path: Path) -> Table:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    names = [f"{data}_{split}_acc_200" for data in DATA for split in ("valid", "test")]
-    if not rows or not {"arch", *names} <= set(rows[0]):
-        raise ValueError(f"it needs rows with the columns arch, {', '.join(names)}")
-    columns = {name: np.array([float(row[name]) for row in rows]) for name in [*names, *PROXIES] if name in rows[0]}
-    return Table([Architecture.parse(row["arch"]) for row in rows], columns)
-
-
-def interval(values: ArrayLike, digits: int = 2) -> str:
-    """The mean with Student's 95 % interval."""
-    mean, half = statistics.interval(np.asarray(values))
-    return f"{mean:.{digits}f} ± {half:.{digits}f}"
-
-
-def print_row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def compare_shortlists(table: Table, seeds: range) -> None:
-    print(f"\n{M} from each of {len(seeds)} pools of {POOL:,}; the best of them by validation is kept.\n")
-    print(
-        "| Proxy | Method | Validation regret | Against top-M, paired | Validation | Test |\n|---|---|--:|--:|--:|--:|"
-    )
-    for proxy in filter(table.columns.__contains__, PROXIES):
-        valid, test = table.accuracies(PROXIES[proxy])
-        kept: dict[str, list[int]] = {}
-        best = []
+def compare_shortlists(path: Path, seeds: range, proxies: Mapping[str, str] = PROXIES) -> Rows:
+    """A proxy picks `M` cells of each pool. Regret is the pool's best final score minus the best of theirs."""
+    rows = []
+    for proxy, final in _pairs(path, proxies):
+        cells = [cell for cell in final if cell in proxy]
+        cheap, true = (np.array(list(map(column.score, cells))) for column in (proxy, final))
+        regrets: dict[str, list[float]] = {}
         for seed in seeds:
-            rows = np.random.default_rng(seed).permutation(len(valid))[:POOL]
-            pool, scores, truth = [table.architectures[row] for row in rows], table.columns[proxy][rows], valid[rows]
-            best.append(truth.max())
-            for method, picks in {
-                "top-M": select_diverse(pool, scores, M, delta=0),
-                "diverse, δ = 0.4": select_diverse(pool, scores, M, delta=0.4),
-                "shortlist": shortlist(pool, scores, M, truth.item),
-            }.items():
-                kept.setdefault(method, []).append(rows[max(picks, key=truth.item)])
-        for method, found in kept.items():
-            regrets = (interval(base - valid[found], 3) for base in (np.array(best), valid[kept["top-M"]]))
-            print_row(proxy, method, *regrets, interval(valid[found]), interval(test[found]))
+            drawn = np.random.default_rng(seed).permutation(len(cells))[:POOL]
+            pool, scores, truth = [cells[row] for row in drawn], cheap[drawn], true[drawn]
+            picks = {"Top-M": select_diverse(pool, scores, M, 0)}
+            picks |= {f"δ = {delta}": select_diverse(pool, scores, M, delta) for delta in ("auto", 0.4)}  # type: ignore[arg-type]
+            picks["lnas.shortlist"] = shortlist(pool, scores, M, truth.item)
+            for method, indices in picks.items():
+                regrets.setdefault(method, []).append(truth.max() - truth[indices].max())
+        rows.append({"Proxy": proxy.name} | {method: _points(values) for method, values in regrets.items()})
+    return rows
 
 
-def compare_searches(table: Table, seeds: range) -> None:
-    print(f"\n{len(seeds)} runs of {QUERIES} distinct queries, one at a time.\n")
-    print("| Data | Method | Validation optimum found | Validation | Test |\n|---|---|--:|--:|--:|")
-    space, row_of = Unlimited(), {architecture: row for row, architecture in enumerate(table.architectures)}
-    for data in DATA:
-        valid, test = table.accuracies(data)
+def compare_evolutions(path: Path, seeds: range, columns: Sequence[str] = FINAL) -> Rows:
+    """Searches of `QUERIES` cells, one at a time, in a table that may be partial."""
+    first, rows = Table(path, columns[0]), []
+    cells = first.architectures
+    # In all of NAS-Bench-201, a row's nearest rows are its mutations, and a list remembers them.
+    listed = Listed(cells)
+    space = SimpleNamespace(sample=listed.sample, mutate=listed.mutate, canonical=str, admits=lambda cell: True)
+    for table in map(first.column, columns):
+        optimum = max(map(table.score, cells))
         for method, propose in PROPOSERS.items():
-            found = []
-            for seed in seeds:
-                history: list[tuple[Architecture, float]] = []
-                rng = np.random.default_rng(seed)
-                # Stopping at the optimum saves time and cannot change what is kept.
-                while len(history) < QUERIES and not (history and history[-1][1] == valid.max()):
-                    history += [(new, valid[row_of[new]]) for new in propose(history, 1, space, Diversity(), rng)]
-                found.append(row_of[max(history, key=lambda entry: entry[1])[0]])
-            hits = int(np.sum(valid[found] == valid.max()))
+            reports = [table.report(_evolve(propose, space, table, optimum, seed)) for seed in seeds]
+            hits = sum(report["valid"] == optimum for report in reports)
             low, high = stats.binomtest(hits, len(seeds)).proportion_ci(method="wilson")
-            share = f"{hits / len(seeds):.0%} ({low:.0%} to {high:.0%})"
-            print_row(data, method, share, interval(valid[found]), interval(test[found]))
+            share = f"{100 * hits / len(seeds):.0f} ({100 * low:.0f} to {100 * high:.0f})"
+            rows.append(
+                {"Column": table.name, "Method": method, "Optimum found, %": share}
+                | {name: _points([report[name] for report in reports]) for name in reports[0] if name != "rank"}
+            )
+    return rows
 
 
-def main() -> None:
+def _evolve(
+    propose: Callable[..., list[Architecture]], space: Any, table: Table, optimum: float, seed: int
+) -> Architecture:
+    history: list[tuple[Architecture, float]] = []
+    rng = np.random.default_rng(seed)
+    for _ in range(QUERIES):
+        history += [(new, table.score(new)) for new in propose(history, 1, space, Diversity(), rng)]
+        if history[-1][1] == optimum:  # Stopping here saves time and cannot change what is kept.
+            break
+    return max(history, key=lambda entry: entry[1])[0]
+
+
+def compare_progressive(
+    path: Path,
+    seeds: range,
+    proxies: Mapping[str, str] = dict(zip(FINAL, FINAL, strict=True)) | WEAK_PROXY,
+    pnas: Pnas = Pnas(beam=BEAM),  # noqa: B008
+) -> Rows:
+    """PNAS searches one column of all of NAS-Bench-201, and the cells that it keeps are judged by the final column.
+
+    The other values of δ show their gain over PNAS at the same seed.
+    """
+    rows = []
+    for proxy, final in _pairs(path, proxies):
+        evaluate = partial(_look_up, proxy)
+        measures: dict[str, list[dict[str, float]]] = {method: [] for method in DELTAS}
+        for seed in seeds:
+            start = DivsPnasModule(NB201Space(), evaluate, pnas, seed=seed)
+            start.grow(0)  # The first level is evaluated whole, whatever δ is.
+            for method, delta in DELTAS.items():
+                module = copy.deepcopy(start, {id(evaluate): evaluate})
+                module.diversity = replace(module.diversity, delta=delta)
+                for level in range(1, len(module.levels)):
+                    module.grow(level)
+                measures[method].append(_measure(module, final))
+        for method, runs in measures.items():
+            pairs = list(zip(runs, measures["PNAS"], strict=True))
+            rows.append(
+                {"Column": proxy.name, "Method": method}
+                | {
+                    name: _points([own[name] for own in runs])
+                    if method == "PNAS"
+                    else _points([own[name] - plain[name] for own, plain in pairs], "+")
+                    for name in runs[0]
+                }
+            )
+    return rows
+
+
+def _pairs(path: Path, proxies: Mapping[str, str]) -> Iterator[tuple[Table, Table]]:
+    """Each of the cheap columns that the table has, with its final column."""
+    table = Table(path, next(iter(proxies.values())))
+    return ((table.column(proxy), table.column(final)) for proxy, final in proxies.items() if proxy in table.columns)
+
+
+def _look_up(table: Table, cells: Sequence[Architecture]) -> list[dict[str, float]]:
+    return [{"score": table.score(cell)} for cell in cells]
+
+
+def _measure(module: DivsPnasModule, truth: Table) -> dict[str, float]:
+    scores = {Architecture.parse(row["architecture"]): row["score"] for row in module.candidates}
+    cells = sorted(scores, key=lambda cell: -scores[cell])
+    last = [row["score"] for row in module.candidates if row["level"] == len(module.levels)]
+    return {
+        "Last level's mean": float(np.mean(last)),
+        "Best": scores[cells[0]],
+        "Its final score": truth.score(cells[0]),
+        f"Final best of the top {M}": max(map(truth.score, cells[:M])),
+    }
+
+
+def _points(values: ArrayLike, sign: str = "") -> str:
+    """The mean in percentage points, with Student's 95 % interval."""
+    mean, half = statistics.interval(100 * np.asarray(values))
+    return f"{mean:{sign}.2f} ± {half:.2f}"
+
+
+COMPARISONS: dict[str, tuple[Callable[[Path, range], Rows], int]] = {
+    "shortlist": (compare_shortlists, 100),
+    "evolution": (compare_evolutions, 100),
+    "progressive": (compare_progressive, 12),
+}
+"""With the number of runs behind each figure."""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m lnas.benchmark.selection", description=__doc__)
     parser.add_argument("table", type=Path, help="NAS-Bench-201 as CSV, plain or gzipped, with all 15,625 cells")
-    parser.add_argument("--runs", type=int, default=100, help="pools or searches behind each figure (default 100)")
-    parser.add_argument("--only", choices=("shortlist", "evolution"))
-    arguments = parser.parse_args()
-    if arguments.runs < 2:
+    parser.add_argument("--runs", type=int, help="pools or searches behind each figure")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--only", choices=COMPARISONS)
+    which.add_argument("--score", help="compare the evolutions on this column of any table, which may be partial")
+    arguments = parser.parse_args(argv)
+    if arguments.runs is not None and arguments.runs < 2:
         parser.error("an interval needs --runs of 2 or more")
-    try:
-        table = read_table(arguments.table)
-    except (OSError, EOFError, ValueError, TypeError) as error:
-        parser.error(f"{arguments.table} cannot be read: {error}")
-    if arguments.only != "shortlist" and len(set(table.architectures)) < 5**6:
-        parser.error(f"evolution may ask for any of the 15,625 cells, and {arguments.table} lacks some")
-    seeds = range(FIRST_SEED, FIRST_SEED + arguments.runs)
-    print(f"Accuracies in percent after 200 epochs, with 95 % intervals over seeds {seeds[0]} to {seeds[-1]}.")
-    if arguments.only != "evolution":
-        compare_shortlists(table, seeds)
-    if arguments.only != "shortlist":
-        compare_searches(table, seeds)
+    chosen = {name: entry for name, entry in COMPARISONS.items() if arguments.only in (None, name)}
+    if arguments.score:
+        chosen = {"evolution": (partial(compare_evolutions, columns=[arguments.score]), 50)}
+    for name, (compare, runs) in chosen.items():
+        seeds = range(FIRST_SEED, FIRST_SEED + (arguments.runs or runs))
+        try:
+            rows = compare(arguments.table, seeds)
+        except InputError as error:
+            parser.error(str(error))
+        print(f"{name}: percentage points with 95 % intervals, over seeds {seeds[0]} to {seeds[-1]}.")
+        print(text.table(rows), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

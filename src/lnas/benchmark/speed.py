@@ -53,11 +53,12 @@ class Case(NamedTuple):
     """A CPU is faster for each image at these batches than at the paper's 256 and 1,024, so plain PyTorch gets them."""
 
 
+paper_space = partial(DartsSpace, partial_channels=4, normalise_pools=False)
 CASES = {
-    "DARTS, the paper's size": Case(DartsSpace(), (3, 32, 32)),
-    "DARTS, partial channels 1": Case(DartsSpace(partial_channels=1), (3, 32, 32), 32, 64),
-    "DARTS, 24 channels, 28 px, batch 50": Case(DartsSpace(channels=24), (1, 28, 28), 50, 50),
-    "DARTS, 8 channels, 64 px": Case(DartsSpace(channels=8, cells=6), (3, 64, 64), 32, 32),
+    "DARTS, the paper's size": Case(paper_space(), (3, 32, 32)),
+    "DARTS, partial channels 1": Case(paper_space(partial_channels=1), (3, 32, 32), 32, 64),
+    "DARTS, 24 channels, 28 px, batch 50": Case(paper_space(channels=24), (1, 28, 28), 50, 50),
+    "DARTS, 8 channels, 64 px": Case(paper_space(channels=8, cells=6), (3, 64, 64), 32, 32),
     "NAS-Bench-201": Case(NB201Space(), (3, 32, 32)),
     "Mobile, 128 px": Case(MobileSpace(), (3, 128, 128), 32, 32),
     "Graph, for each graph": Case(GraphSpace(), (50,), 1, 1),
@@ -111,7 +112,7 @@ class Bench:
         with self.executor.scoring(supernet.gates(), supernet.owners, False) as batches:
             logits = batches(inputs)
             for gone in range(coalitions):
-                metrics.worth(logits(places >= gone), labels, self.task, Shapley().smoothing).item()
+                Shapley().worth_of(logits(places >= gone), labels, self.task).item()
 
 
 def supernets(device: torch.device) -> Iterator[Row]:

@@ -36,11 +36,20 @@ def normalise(arguments: list[str]) -> list[str]:
         overrides.append(f"{prefix}{key}={_value(key, value, sweeps)}")
     if "architecture" in given and not {"space", "resume", "reuse"} & set(given):
         overrides += _space_of(given["architecture"])
+    if given.get("resume", "auto") not in ("auto", "null") and "hydra.run.dir" not in given:
+        overrides.append("hydra.run.dir=.")  # The run has its folder, and this one may be read-only.
     return flags + overrides
 
 
 def _value(key: str, value: str, sweeps: bool) -> str:
-    if value in ("null", "") or value[0] in "'\"" or "${" in value:
+    if "${" in value:
+        parts = value.split(",") if sweeps and not _is_path(value) else [value]
+        parts = [part[1:-1] if part[:1] == part[-1:] in ("'", '"') else part for part in parts]
+        if not any(map(_is_path, parts)):
+            return value
+        # OmegaConf reads a backslash before ${ as an escape, and two of them as one.
+        return ",".join(_quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", part)) for part in parts)
+    if value in ("null", "") or value[0] in "'\"":
         return value
     if _LITERAL.fullmatch(key):
         is_list = sweeps and not key.startswith("hydra") and "(" not in value and not os.path.exists(value)
@@ -50,6 +59,12 @@ def _value(key: str, value: str, sweeps: bool) -> str:
     except HydraException:
         return _quoted(value)
     return value
+
+
+def _is_path(text: str) -> bool:
+    """Whether each ${...} in it belongs to the name of a file or folder that exists, and so is no interpolation."""
+    named = re.match(r".*\$\{[^/\\]*", text, re.DOTALL)
+    return bool(named and os.path.exists(os.path.expanduser(named[0])))  # noqa: PTH111
 
 
 def _quoted(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from lnas.data.table import Table
 from lnas.methods.base import Given, Method, Search
 from lnas.methods.context import Run
 from lnas.methods.settings import Settings
+from lnas.spaces.base import Space
 from lnas.training.fitting import RESERVED
 
 _OBJECTS = ("data", "space", "method", "logger")
@@ -45,6 +47,9 @@ def build(config: Config, folder: Path) -> tuple[Method, Run]:
     """Reads a table if there is one, but no images."""
     settings = settings_of(config)
     source, space, method, logger = (section(config, name) for name in _OBJECTS)
+    for name, built, kind in (("space", space, Space), ("method", method, Method)):
+        if not isinstance(built, kind):
+            raise InputError(f"{name}._target_ must be a subclass of {kind.__module__}.{kind.__name__}.")
     data = adapt(source)
     if space.modality != data.modality:
         raise InputError(
@@ -82,7 +87,7 @@ def section(config: Config, name: str) -> Any:
         return None
     try:
         parameters = inspect.signature(get_object(values["_target_"])).parameters.values()
-    except (ImportError, KeyError) as error:
+    except (ImportError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name}._target_ cannot be imported: {error.__cause__ or error}") from error
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
         known = [parameter.name for parameter in parameters]
@@ -91,11 +96,22 @@ def section(config: Config, name: str) -> Any:
         )
     with _named(f"{name}."):
         try:
-            return instantiate(values, _convert_="all")
+            return instantiate(_as_text(values), _convert_="all")
         except InstantiationException as error:
             if isinstance(error.__cause__, InputError | pydantic.ValidationError):
                 raise error.__cause__ from None
             raise InputError(f"{name} cannot be built. {error}") from error
+
+
+def _as_text(value: Any) -> Any:
+    """The values are resolved already, but `instantiate` would expand a ${...} in a path again, even an escaped one."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    if isinstance(value, str) and "${" in value:
+        return {"_target_": "os.fsdecode", "filename": os.fsencode(value)}
+    return value
 
 
 def _require_known(keys: Iterable[str], known: list[str], prefix: str, choice: str | None = None) -> None:

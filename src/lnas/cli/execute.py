@@ -4,7 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -24,7 +24,10 @@ OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * s
 def execute(config: DictConfig) -> float | None:
     """Returns the validation metric, for sweepers that optimise. In a sweep, a failure is recorded and not raised."""
     hydra = HydraConfig.get()
-    output, overrides = Path(hydra.runtime.output_dir), list(hydra.overrides.task)
+    terminal.print_any_text()
+    # Unresolved, since a folder's name may hold what looks like an interpolation.
+    raw: Any = OmegaConf.to_container(cast(DictConfig, hydra))
+    output, overrides = Path(raw["runtime"]["output_dir"]), raw["overrides"]["task"]
     sweeping, folders = hydra.mode == RunMode.MULTIRUN, [output]
     status, message, valid = 0, "", None
     try:
@@ -40,7 +43,8 @@ def execute(config: DictConfig) -> float | None:
     if sweeping:
         sweep.note(hydra, overrides, folders[-1], message)
     with suppress(OSError):
-        output.rmdir()  # Hydra makes it even for a run that resumes elsewhere or is refused.
+        if not output.samefile("."):
+            output.rmdir()  # Hydra makes it even for a run that resumes elsewhere or is refused.
     if status and not sweeping:
         sys.exit(status)
     return valid
@@ -54,7 +58,7 @@ def _resolved(config: DictConfig) -> Any:
 
 
 def _run(job: Job, folders: list[Path]) -> Any:
-    if job.resumes and (finished := folders[-1] / "result.json").exists():
+    if job.resumes and not (job.exports or job.moved) and (finished := folders[-1] / "result.json").exists():
         if terminal.is_first_rank():
             print(summary(storage.read_json(finished), folders[-1]))
         return storage.read_json(finished).get("valid")

@@ -1,13 +1,15 @@
 """What one run is to do, as plain data: new, resumed from its folder, or built on another run's search."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from lnas.cli import migration
 from lnas.cli.arguments import GROUPS
 from lnas.core import storage
 from lnas.core.architecture import Architecture
@@ -40,29 +42,49 @@ class Job:
     resumes: bool = False
     source: str | None = None
     """The run whose search is reused."""
+    typed: Sequence[str] = ()
+    """The settings that the command line names."""
+    exports: bool = False
+    """Whether a resumed run is asked for its exports, even if it is finished."""
+    moved: bool = False
+    """Whether a resumed run is given another path for its data or table, which must be checked."""
 
 
 def plan(composed: Config, choices: Mapping[str, str], overrides: list[str], output: Path) -> Job:
     config = _portable(composed) | {"choices": {group: choices.get(group) for group in GROUPS}}
     resume, reuse = config.pop("resume", None), config.pop("reuse", None)
-    typed = [override.lstrip("+~").partition("=")[0] for override in overrides]
-    if resume == "auto":
-        resume, typed = (output, list(config)) if (output / CONFIG).exists() else (None, typed)
+    typed = [_home(override.lstrip("+~").partition("=")[0]) for override in overrides]
+    is_repeated = resume == "auto"
+    if is_repeated:
+        resume = output if (output / CONFIG).exists() else None
+    elif resume is not None and reuse is not None:
+        raise InputError("resume= continues a run and reuse= starts a new one. Give only one of them.")
     if resume is not None:
-        folder = Path(str(resume)).expanduser().absolute()
-        return Job(_amended(folder, config, typed, FREE, "resume"), str(folder), resumes=True)
+        folder, typed = Path(str(resume)).expanduser().absolute(), [] if is_repeated else typed
+        before, config = load(folder), _amended(folder, config, list(config) if is_repeated else typed, FREE, "resume")
+        asks = any(key.startswith("export") and _at(config, key.split(".")) for key in typed)
+        exports = asks or before["export"] != config["export"]
+        moved = any(before[name].get("path") != config[name].get("path") for name in ("data", "evaluator"))
+        return Job(config, str(folder), resumes=True, typed=typed, exports=exports, moved=moved)
     if reuse is not None:
         source = Path(str(reuse)).expanduser().absolute()
         config = _amended(source, config, typed, FREE + AFTER_SEARCH, "reuse")
         if not (source / "search.json").exists():
             raise InputError(f"{source} has no finished search to reuse. Finish it with resume={source}.")
-        return Job(config, str(output), source=str(source))
-    return Job(config, str(output))
+        return Job(config, str(output), source=str(source), typed=typed)
+    return Job(config, str(output), typed=typed)
+
+
+def _home(key: str) -> str:
+    """Where a setting with two names is kept."""
+    if key == "trainer.enable_progress_bar":
+        return "progress"
+    return key.replace("trainer.", "hardware.") if key.removeprefix("trainer.") in HARDWARE_KEYS else key
 
 
 def save(config: Config, folder: Path) -> None:
     storage.write(
-        folder / CONFIG, yaml.safe_dump({"format": storage.FORMAT, **config}, sort_keys=False, allow_unicode=True)
+        folder / CONFIG, yaml.safe_dump({"format": migration.FORMAT, **config}, sort_keys=False, allow_unicode=True)
     )
 
 
@@ -74,8 +96,9 @@ def load(folder: Path) -> Config:
         config = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    storage.check_format(path, config.pop("format", None) if isinstance(config, dict) else None)
-    return {"screen": {"size": 1, "epochs": 1}} | dict(config)  # A run of 0.1 has no such section, and no screen.
+    version = config.pop("format", None) if isinstance(config, dict) else None
+    storage.check_format(path, version, migration.FORMAT)
+    return migration.migrate(config, version)
 
 
 def _portable(config: Config) -> Config:
@@ -100,15 +123,13 @@ def _amended(folder: Path, given: Config, typed: list[str], free: tuple[str, ...
     """The stored settings, with the changes that were typed. A change outside `free` is refused."""
     stored, refused = load(folder), []
     for key in typed:
-        if key.removeprefix("trainer.") in HARDWARE_KEYS:
-            key = "hardware." + key.removeprefix("trainer.")
         if key.startswith("hydra") or key in ("resume", "reuse", "choices", "trainer.strategy"):
             continue
         # A group's values depend on the experiment, which need not be typed again, so its choice is compared.
         path = ["choices", key] if key in GROUPS and key not in free and "choices" not in typed else key.split(".")
         for name, old, new in list(_differences(_at(stored, path), _at(given, path), path)):
             if any(f"{'.'.join(name)}.".startswith(f"{prefix}.") for prefix in free):
-                _at(stored, name[:-1])[name[-1]] = new
+                reduce(lambda section, part: section.setdefault(part, {}), name[:-1], stored)[name[-1]] = new
             else:
                 refused.append(f"\n  {'.'.join(name).removeprefix('choices.')}: {old} in the run, {new} now")
     if refused:

@@ -31,14 +31,16 @@ def launch(job: Job, count: int) -> None:
         end_all()
         temporary.cleanup()
 
-    temporary = tempfile.TemporaryDirectory(prefix="lnas-")
+    temporary = tempfile.TemporaryDirectory(prefix="lnas-", ignore_cleanup_errors=True)
     with temporary as scratch, terminal.stopping(lambda: folder, abandon):
         task = Path(scratch, "job.json")
         task.write_text(json.dumps(asdict(job)))
         # DDP advises against looking for unused weights whenever it finds none, but a cell may have a dead end.
-        defaults = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        defaults = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+        if os.name == "posix":
+            defaults["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # The loopback.
         environment = {**defaults, **os.environ} | {
-            RENDEZVOUS: Path(scratch, "store").as_uri(),
+            RENDEZVOUS: str(Path(scratch, "store")),
             "WORLD_SIZE": str(count),
             "LOCAL_WORLD_SIZE": str(count),
             "GROUP_RANK": "0",
@@ -48,16 +50,16 @@ def launch(job: Job, count: int) -> None:
         try:
             for number in map(str, range(count)):
                 command, own = (
-                    [sys.executable, "-m", "lnas.cli.rank", str(task)],
+                    [sys.executable, "-m", "lnas.cli.rank", str(task), str(os.getpid())],
                     {"RANK": number, "LOCAL_RANK": number},
                 )
-                ranks.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment | own))
+                ranks.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment | own))
             while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
                 time.sleep(0.05)
         finally:
             end_all()
             for rank in ranks:
-                rank.communicate()
+                rank.wait()
         # The first to fail is the cause. The others then only saw it go.
         errors = sorted(Path(scratch).glob("error-*.json"), key=lambda path: path.stat().st_mtime_ns)
         for index, status in enumerate(statuses):

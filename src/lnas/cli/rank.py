@@ -1,4 +1,4 @@
-"""One process's part in a run. `python -m lnas.cli.rank <job file>` is how `launch` starts it."""
+"""One process's part in a run. `python -m lnas.cli.rank <job file> <launcher>` is how `launch` starts it."""
 
 import json
 import logging
@@ -6,16 +6,19 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from lnas.cli import terminal
 from lnas.cli.build import build
 from lnas.cli.job import CONFIG, Job, save
+from lnas.cli.obedience import require_obeyed
 from lnas.core import storage
 from lnas.core.errors import InputError
 from lnas.methods.base import Method
@@ -32,10 +35,16 @@ OURS += ["screen.json", "checkpoints", "metrics", "candidates", "figures", "mode
 def work(job: Job, folders: list[Path]) -> None:
     """Check everything, record the run, and finish it. `folders` is told rank 0's folder, for messages."""
     method, run = build(job.config, Path(job.folder))
+    if job.resumes or job.source:
+        run.data.continue_from(storage.read_json(Path(job.source or job.folder, "run.json"))["data"])
     cluster = Cluster.join(run.settings.hardware)
     folder = cluster.share(run.folder)  # Under torchrun, each rank's Hydra made up a name of its own.
     in_sweep = cluster.share((folder.parent / "multirun.yaml").exists())
     run = replace(run, folder=folder, cluster=cluster, shared=folder.parent / "candidates" if in_sweep else None)
+    rehearsed = ("search", "retrain") if job.resumes else ("search",) if job.source else ()
+    exports_again = job.exports and cluster.share((folder / "result.json").exists())
+    run = replace(run, rehearsed=rehearsed, exports_again=exports_again)
+    require_obeyed(job, method, run)
     with _locked(folder) if cluster.leads else nullcontext():
         if cluster.leads and not job.resumes and (taken := [name for name in OURS if (folder / name).exists()]):
             raise InputError(
@@ -63,7 +72,8 @@ def _locked(folder: Path) -> Iterator[None]:
             yield
         finally:
             if not (folder / CONFIG).exists():
-                (folder / ".lock").unlink(missing_ok=True)
+                with suppress(OSError):  # Windows cannot remove an open file, and there the lock does it afterwards.
+                    (folder / ".lock").unlink()
 
 
 def _record(job: Job, method: Method, run: Run) -> None:
@@ -94,13 +104,18 @@ def _take_over(source: Path, folder: Path) -> None:
             storage.write(folder / path.relative_to(source), path.read_bytes())
 
 
-def main(path: Path) -> None:
+def main(path: Path, launcher: int) -> None:
     def follow_launcher() -> None:
-        os.read(0, 1)  # Returns when the launcher is gone, however it ended.
+        """However it ends. Waiting on its pipe instead would block this process's imports on Windows."""
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(launcher)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(terminal.FAILED)
 
     threading.Thread(target=follow_launcher, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the launcher too, which ends the ranks.
+    terminal.print_any_text()
     terminal.set_up_logging()
     job = Job(**json.loads(path.read_bytes()))
     try:
@@ -112,4 +127,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,19 +1,21 @@
 """The table and plot that end a sweep, made from its jobs' files so that a failed job cannot prevent them."""
 
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError
 
 from lnas.cli import job, terminal
 from lnas.core import storage
 from lnas.core.statistics import percent
 from lnas.report import page
-from lnas.report.text import table
+from lnas.report.text import interval_text, table
 
 Row = dict[str, Any]
 NOTES = "jobs"
@@ -21,17 +23,34 @@ MEASURES = ("median", "upper quartile", "best 10", "best", "valid", "test", "ben
 
 
 class Watcher(Callback):
-    """Learns the sweep's folder. Hydra's own end-of-sweep hook is skipped when a job fails."""
+    """Checks a folder before Hydra writes to it, and learns a sweep's. Hydra skips its last hook if a job fails."""
 
     folders: ClassVar[list[Path]] = []
 
+    def on_run_start(self, config: DictConfig, **_: Any) -> None:
+        if config.hydra.run.dir != "." or not config.resume:
+            _require_writable(Path(config.hydra.run.dir), "hydra.run.dir")
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         folder = Path(config.hydra.sweep.dir)
-        resumes = any(override.lstrip("+").startswith("resume=") for override in config.hydra.overrides.task)
+        _require_writable(folder, "hydra.sweep.dir")
+        overrides: Any = OmegaConf.to_container(config.hydra.overrides.task)
+        resumes = any(override.lstrip("+").startswith("resume=") for override in overrides)
         if (folder / NOTES).exists() and not (resumes or config.resume):
             print(f"Error: {folder} already holds a sweep. Choose another, or add resume=auto.", file=sys.stderr)
             sys.exit(terminal.REFUSED)
         self.folders.append(folder)
+
+
+def _require_writable(folder: Path, setting: str) -> None:
+    try:
+        OmegaConf.create({"folder": str(folder.absolute())})  # As Hydra is about to do.
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, GrammarParseError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "Hydra takes the ${ in its name for a broken setting"
+        print(f"Error: cannot write to {folder}: {reason}. Set {setting} to another folder.", file=sys.stderr)
+        sys.exit(terminal.REFUSED)
 
 
 def note(hydra: Any, overrides: list[str], folder: Path, error: str) -> None:
@@ -54,14 +73,17 @@ def summarise(folder: Path) -> bool:
     if ablation := _ablation([Path(note["folder"]) for note in notes if not note["error"]]):
         text += "\n\nAblation (Table 6 of the Shapley-NAS supplement)\n" + table(ablation)
     storage.write(folder / "summary.md", text + "\n")
+    print(f"\n{text}\n\nThe table and its plot are {folder / 'summary'}.*")
     if measures := [name for name in MEASURES if name in shown] or [name for name in ["params"] if name in shown]:
         import matplotlib
 
         from lnas.report.study_figures import sweep
 
-        with matplotlib.rc_context(page.STYLE):
-            page.save(sweep(rows, swept, measures), folder / "summary")
-    print(f"\n{text}\n\nThe table and its plot are {folder / 'summary'}.*")
+        try:
+            with matplotlib.rc_context(page.STYLE):
+                page.save(sweep(rows, swept, measures), folder / "summary")
+        except Exception as error:  # The jobs and their table stand without it.
+            print(f"Warning: The plot could not be drawn: {type(error).__name__}: {error}", file=sys.stderr)
     return not any(note["error"] for note in notes)
 
 
@@ -78,7 +100,10 @@ def _outcome(note: Row) -> Row:
             zip(("median", "upper quartile", "best"), np.quantile(scores, [0.5, 0.75, 1]).tolist(), strict=True)
         )
         row["best 10"] = float(np.mean(scores[-10:]))
-    row |= {key: result.get(key) for key in ("valid", "test", "params", "architecture")}
+    for split in ("valid", "test"):
+        score, examples = result.get(split), result.get(f"{split}_examples")
+        row |= {split: score, f"{split} examples": examples, f"{split} 95 % interval": interval_text(score, examples)}
+    row |= {key: result.get(key) for key in ("params", "architecture")}
     if result.get("measured") != "the table":
         row["benchmark test"] = result.get("benchmark", {}).get("test")
     return row

@@ -1,5 +1,6 @@
 """How a process talks and ends: its log, its signals, and one message in place of a traceback."""
 
+import io
 import logging
 import os
 import shlex
@@ -15,7 +16,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lnas.core.errors import InputError, RunError
+from lnas.core.errors import InputError, RunError, TooLargeError, is_out_of_memory
 
 REFUSED, FAILED = 2, 1
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "remote process exited")
@@ -35,6 +36,14 @@ def set_up_logging() -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
         # Their advice is about loaders, loggers and devices, which lnas has already chosen.
         warnings.filterwarnings("ignore", module=name)
+    for name in ("profilers", "callbacks.model_summary"):  # They speak only if a setting asks them to.
+        logging.getLogger(f"pytorch_lightning.{name}").setLevel(logging.INFO)
+
+
+def print_any_text() -> None:
+    """A terminal that lacks a character, as cp1252 lacks α, gets an escape in its place."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def is_first_rank() -> bool:
@@ -44,7 +53,11 @@ def is_first_rank() -> bool:
 def resume_hint(folder: Path) -> str:
     if not (folder / "config.yaml").exists():
         return ""
-    return f"\nContinue with: python -m lnas.run {shlex.quote(f'resume={folder}')}"
+    return f"\nContinue with: python -m lnas.run {_quoted(f'resume={folder}')}"
+
+
+def _quoted(argument: str) -> str:
+    return f'"{argument}"' if os.name == "nt" else shlex.quote(argument)
 
 
 @contextmanager
@@ -54,7 +67,8 @@ def stopping(folder: Callable[[], Path], before: Callable[[], None] = lambda: No
     def stop(number: int, frame: Any) -> None:
         before()
         if is_first_rank():
-            os.write(2, f"\nStopped by {signal.Signals(number).name}.{resume_hint(folder())}\n".encode())
+            message = f"\nStopped by {signal.Signals(number).name}.{resume_hint(folder())}\n"
+            os.write(2, message.encode(errors="backslashreplace"))
         os._exit(128 + number)
 
     # A launcher's own handler stays: submitit ignores SIGTERM in order to requeue the job.
@@ -70,6 +84,8 @@ def stopping(folder: Callable[[], Path], before: Callable[[], None] = lambda: No
 
 def explain(error: BaseException, folder: Path) -> tuple[int, str]:
     """The exit status and the message. Only a fault in the code keeps its traceback."""
+    if isinstance(error, TooLargeError) and (folder / "search.json").exists():
+        return REFUSED, f"{error}\nThe search is kept: use {_quoted(f'reuse={folder}')} with other retrain settings."
     if isinstance(error, InputError):
         return REFUSED, str(error)
     if isinstance(error, RunError):
@@ -80,7 +96,7 @@ def explain(error: BaseException, folder: Path) -> tuple[int, str]:
         message = "The run was told to stop."
     elif any(sign in str(error) for sign in _LOST_PEER):
         message = "Another rank died."
-    elif isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
+    elif is_out_of_memory(error):
         message = "Out of memory. Use more devices, or start again with a smaller data.batch_size or data.image_size."
     else:
         message = "".join(traceback.format_exception(error)).rstrip()

@@ -43,8 +43,8 @@ class Architecture:
         return json.dumps({"format": FORMAT, "architecture": str(self)}, indent=2) + "\n"
 
     @classmethod
-    def parse(cls, text: str) -> "Architecture":
-        """Read a published name, the content of an `architecture.json`, or what `str` gives."""
+    def parse(cls, text: str, name: str | None = None) -> "Architecture":
+        """Read a published name, the content of an `architecture.json`, what `str` gives, or the genotype `name`."""
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"An architecture's text may have at most {MAX_CHARACTERS:,} characters.")
         text = text.strip().removeprefix("\ufeff").strip()
@@ -55,7 +55,7 @@ class Architecture:
             if _letters(text) not in names:
                 raise InputError(f"{text!r} is neither a file nor a published cell. {suggest(text, PUBLISHED)}")
             text = names[_letters(text)]
-        space, edges, omitted = notation.read(text)
+        space, edges, omitted = notation.read(text, name)
         for edge in edges:
             if not 0 <= edge.source < edge.target:
                 raise InputError(f"Node {edge.target} of the {edge.group} cell cannot read node {edge.source}.")
@@ -63,10 +63,12 @@ class Architecture:
 
     @classmethod
     def load(cls, source: str | Path) -> "Architecture":
-        """Read a file or a run's folder, or else parse `source` itself."""
+        """Read a file or a run's folder, or else parse `source` itself. `genotypes.py:DARTS_V2` picks by name."""
         if re.search(r"~\s*\d+\s*\||\(.*\)\s*$", str(source), re.DOTALL) and not os.path.exists(source):
             return cls.parse(str(source))
-        path = Path(source).expanduser()
+        path, name = Path(source).expanduser(), None
+        if not os.path.exists(path) and (named := re.fullmatch(r"(.+?)::?(\w+)", str(path))):
+            path, name = Path(named[1]), named[2]
         if path.is_dir():
             path /= "architecture.json"
         if not path.is_file():
@@ -75,7 +77,7 @@ class Architecture:
             return cls.parse(str(source))
         try:
             with path.open(encoding="utf-8-sig") as file:
-                return cls.parse(file.read(MAX_CHARACTERS + 1))
+                return cls.parse(file.read(MAX_CHARACTERS + 1), name)
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
         except InputError as error:

@@ -18,8 +18,11 @@ Floats = NDArray[np.float64]
 
 @settings
 class Diversity:
-    delta: NonNegative = 0.4
-    """δ: a candidate within this distance of a selected one is passed over. 0 gives top-M."""
+    delta: NonNegative | Literal["auto"] = "auto"
+    """δ: a candidate within this distance of a selected one is passed over. 0 gives top-M.
+
+    `auto` follows the distances among the leading candidates, and what their results say of the proxy.
+    """
     gamma: Probability = 0.5
     """γ of equation 1: the weight of each further hop."""
     gamma_in: NonNegative = 0.1

@@ -1,28 +1,35 @@
 """Diverse M-best: the best candidates that lie more than δ apart (equations 11 and 12 of the Diversity paper)."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lnas.core.distance import Batch, Diversity, Floats, read_settings
+from lnas.core.distance import Batch, Diversity, Floats, distance_matrix, read_settings
 from lnas.core.embedding import Embedding, Encoded, Graph
 from lnas.core.errors import InputError
+from lnas.core.gaussian_process import fill_failures
+from lnas.core.statistics import rank_correlation
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 32_768
+ROUNDS, LEAST_ROUND = 8, 4
+"""An automatic δ is revised between rounds. A round's candidates can be evaluated side by side."""
+REACH = 32
+"""It considers this many candidates for each one that it selects."""
 
 
 class Selection(NamedTuple):
     indices: list[int]
     """By score, best first."""
     filled: int
-    """How many of them δ had passed over."""
+    """How many of them a given δ had passed over."""
 
 
 def check_request(architectures: Sequence[Graph], scores: ArrayLike, m: int) -> Floats:
@@ -39,11 +46,18 @@ def check_request(architectures: Sequence[Graph], scores: ArrayLike, m: int) -> 
 
 
 def select_diverse(
-    architectures: Sequence[Graph], scores: ArrayLike, m: int, delta: float = 0.4, *, seed: int = 0, **settings: Any
+    architectures: Sequence[Graph],
+    scores: ArrayLike,
+    m: int,
+    delta: float | Literal["auto"] = 0.4,
+    *,
+    seed: int = 0,
+    **settings: Any,
 ) -> list[int]:
     """The indices of `m` high-scoring architectures that lie more than `delta` apart, best first.
 
     `delta=0` is top-M. If too few are that far apart, the best of the rest fill up and a warning is logged.
+    `delta="auto"` is half the median distance among the top `m`, which suits any space.
     NaN scores come last. The keywords are those of `Diversity`; `seed` matters when `probability` is below 1.
     """
     diversity = read_settings({"delta": delta, **settings})
@@ -73,6 +87,11 @@ def diverse_m_best(
     values = check_request(architectures, scores, m)
     order = np.argsort(-values, kind="stable")
     scored, unscored = np.split(order, [np.count_nonzero(~np.isnan(values))])
+    if diversity.delta == "auto":
+        # With no result to go by, a candidate is expected to rank in the middle: see `AutomaticDelta`.
+        half = _spread([architectures[index] for index in scored[:m].tolist()], diversity) / 2
+        indices, _ = diverse_m_best(architectures, values, m, replace(diversity, delta=half), rng, accept)
+        return Selection(indices, 0)
     asked: set[int] = set()
 
     def take(index: int) -> bool:
@@ -93,6 +112,69 @@ def diverse_m_best(
     return Selection(order[np.isin(order, chosen)].tolist(), filled)
 
 
+class AutomaticDelta:
+    """Diverse M-best in rounds, where each evaluated candidate gets a δ of its own:
+
+        δ = spread · √(1 − ρ²) · the share of the results that beat its own
+
+    The spread is the median distance among the top M, which scales δ to the space. ρ is the rank correlation of the
+    proxy with the results so far, so √(1 − ρ²) is the part of them that it fails to explain, and a perfect proxy gives
+    top-M. The last factor clears the most room around the worst results. A candidate is never passed over for a result
+    that lies no nearer to it than the best one does. `accept` is asked once about each that comes into consideration.
+    """
+
+    def __init__(
+        self,
+        architectures: Sequence[Graph],
+        scores: ArrayLike,
+        m: int,
+        diversity: Diversity,
+        rng: np.random.Generator,
+        accept: Callable[[int], bool] = lambda index: True,
+    ) -> None:
+        self.scores, self.m = check_request(architectures, scores, m), m
+        self.probability, self.rng = diversity.probability, rng
+        self.pool = np.fromiter(
+            islice(filter(accept, np.argsort(-self.scores, kind="stable").tolist()), REACH * m), int
+        )
+        graphs = [architectures[index] for index in self.pool.tolist()]
+        self.architectures, self.batch = architectures, Batch(Embedding(diversity), graphs)
+        self.spread = _spread(graphs[:m], diversity)
+        self.delta = 0.0
+        """The largest δ of the latest round."""
+        self._known: dict[int, tuple[Floats, NDArray[np.bool_]]] = {}
+
+    def select(self, results: Mapping[int, float | None]) -> list[int]:
+        """The next round, given all results so far by index, with None for a failure. Empty once there are `m`."""
+        count = min(max(-(-self.m // ROUNDS), LEAST_ROUND), self.m - len(results))
+        free = ~np.isin(self.pool, list(results))
+        passed_over = np.zeros(len(self.pool), bool)
+        if results and count and free.any():
+            values = fill_failures(np.array(list(results.values()), float))
+            # A negative correlation earns no trust. Rounding lets a perfect one be exactly 1.
+            rho = round(max(rank_correlation(fill_failures(self.scores[list(results)]), values) or 0, 0), 9)
+            deltas = self.spread * np.sqrt(1 - rho**2) * (values > values[:, None]).mean(1)
+            distances, enforced = map(np.array, zip(*map(self._constraints, results), strict=True))
+            passed_over = (enforced & (distances < deltas[:, None]) & (distances < distances[values.argmax()])).any(0)
+            self.delta = float(deltas.max())
+        return [*self.pool[free & ~passed_over][:count].tolist(), *self.pool[free & passed_over].tolist()][:count]
+
+    def _constraints(self, index: int) -> tuple[Floats, NDArray[np.bool_]]:
+        """A candidate's distances to the pool, and where equation 12 enforces its δ."""
+        if index not in self._known:
+            centre = self.batch.embedding.encode(self.architectures[index])
+            distances = self.batch.distances(centre, np.arange(len(self.pool)))
+            self._known[index] = distances, self.rng.random(len(distances)) < self.probability
+        return self._known[index]
+
+
+def _spread(architectures: Sequence[Graph], diversity: Diversity) -> float:
+    """The median distance between two of them."""
+    if len(architectures) < 2:
+        return 0.0
+    return float(np.median(distance_matrix(architectures, diversity)[np.triu_indices(len(architectures), 1)]))
+
+
 def _far_apart(
     architectures: Sequence[Graph],
     order: NDArray[np.intp],
@@ -108,7 +190,7 @@ def _far_apart(
     def outside(batch: Batch, alive: NDArray[np.intp], centre: Encoded) -> NDArray[np.intp]:
         blocked = rng.random(len(alive)) < diversity.probability
         if blocked.any():
-            blocked[blocked] = batch.distances(centre, alive[blocked]) <= diversity.delta
+            blocked[blocked] = batch.distances(centre, alive[blocked]) <= float(diversity.delta)
         return alive[~blocked]
 
     while len(order):

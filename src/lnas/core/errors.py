@@ -8,12 +8,20 @@ class InputError(ValueError):
     """A setting or a file is wrong. The message names it and, where it can, the fix."""
 
 
+class TooLargeError(InputError):
+    """The settings need more memory than there is."""
+
+
 class RunError(RuntimeError):
     """A run cannot go on. Its last checkpoint is intact."""
 
 
 class DivergedError(RunError):
     """The training loss is no longer finite."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,7 +1,8 @@
 """What to evaluate next. A proposal depends on the history and the generator alone, so a run resumes by replaying."""
 
 from collections.abc import Hashable, Sequence
-from typing import Protocol
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,10 +14,33 @@ from lnas.core.gaussian_process import GaussianProcess, features, fill_failures,
 History = Sequence[tuple[Architecture, float]]
 """Architectures with their scores, oldest first. Higher is better, and NaN marks a failure."""
 
-NOISE, OPTIMISM = 0.01, 1.0
-PARENT_DECAY = 0.7
-"""Each parent has this share of the children of the one above it."""
+OPTIMISM = 1.0
 MUTATION_TRIES, MAX_REFUSED = 50, 20_000
+
+
+class Guide(NamedTuple):
+    """How Divs-evolution breeds offspring and rates them."""
+
+    path_weight: float
+    """The share of paths in what the surrogate sees."""
+    noise: float
+    poor_noise: float
+    """The further noise of the worst result, which falls with the cube of the rank to none for the best.
+
+    What an edge does in a poor cell says little about a good one. Taken at face value, a few early poor cells keep the
+    search from ever trying their edges on the leaders.
+    """
+    warp: float
+    """Gaps to the best score count by their logarithm from this share of the median gap on."""
+    children: int
+    parent_decay: float
+    """Each parent has this share of the children of the one above it."""
+
+
+GUIDES = {
+    "paths": Guide(path_weight=0.3, noise=0.05, poor_noise=2.0, warp=0.3, children=240, parent_decay=0.8),
+    "counts": Guide(path_weight=0.0, noise=0.01, poor_noise=0.0, warp=0.2, children=120, parent_decay=0.7),
+}
 
 
 class Space(Protocol):
@@ -110,7 +134,7 @@ def propose_diverse(
     *,
     initial: int = 5,
     parents: int = 10,
-    children: int = 120,
+    guide: Guide = GUIDES["paths"],
 ) -> list[Architecture]:
     """Mutate the history's diverse M-best, and take the diverse M-best of the offspring by a surrogate's upper bound.
 
@@ -121,29 +145,33 @@ def propose_diverse(
     scores = np.array([score for _, score in history], float)
     succeeded = np.count_nonzero(np.isfinite(scores))
     if succeeded >= max(initial, 1) and count > 0:
-        best = diverse_m_best(known, scores, min(parents, int(succeeded)), diversity, rng).indices
-        offspring = _breed([known[index] for index in best], max(children, 4 * count), space, rng)
+        # Parents are ranked by their results, and an automatic δ is 0 where the ranking is beyond doubt.
+        among_parents = replace(diversity, delta=0) if diversity.delta == "auto" else diversity
+        best = diverse_m_best(known, scores, min(parents, int(succeeded)), among_parents, rng).indices
+        offspring = _breed([known[i] for i in best], max(guide.children, 4 * count), guide.parent_decay, space, rng)
         evaluated = set(known)
         pool = [child for child in dict.fromkeys(offspring) if child not in evaluated]
-        bounds = _upper_bounds(known, scores, pool)
+        bounds = _upper_bounds(known, scores, pool, guide)
         diverse_m_best(pool, bounds, count, diversity, rng, lambda index: proposals.offer(pool[index]))
     return proposals.fill(count, rng)
 
 
-def _breed(parents: list[Architecture], count: int, space: Space, rng: np.random.Generator) -> list[Architecture]:
+def _breed(
+    parents: list[Architecture], count: int, decay: float, space: Space, rng: np.random.Generator
+) -> list[Architecture]:
     """`count` children, with some grandchildren and strangers to lead out of a local optimum."""
-    shares = PARENT_DECAY ** np.arange(len(parents))
+    shares = decay ** np.arange(len(parents))
     children = [space.mutate(parents[index], rng) for index in rng.choice(len(parents), count, p=shares / shares.sum())]
     grandchildren = [space.mutate(child, rng) for child in children[: count // 2]]
     return children + grandchildren + [space.sample(rng) for _ in range(count // 6)]
 
 
-def _upper_bounds(known: list[Architecture], scores: Floats, pool: list[Architecture]) -> Floats:
+def _upper_bounds(known: list[Architecture], scores: Floats, pool: list[Architecture], guide: Guide) -> Floats:
     # The logarithm of the gap to the best spreads out the leaders, which a few very poor scores would squeeze together.
     scores = fill_failures(scores)
     gaps = scores.max() - scores
-    values = standardise(-np.log(gaps + 0.2 * (np.median(gaps) or gaps.max() or 1)))
-    model = GaussianProcess(features(known + pool), NOISE)
-    model.observe(range(len(known)))
+    values = standardise(-np.log(gaps + guide.warp * (np.median(gaps) or gaps.max() or 1)))
+    model = GaussianProcess(features(known + pool, guide.path_weight), guide.noise)
+    model.observe(range(len(known)), guide.poor_noise * (scores > scores[:, None]).mean(1) ** 3)
     amplitude = np.square(model.whitener @ values).mean() or 1
     return (model.mean(values) + OPTIMISM * np.sqrt(amplitude * model.variance))[len(known) :]

@@ -33,9 +33,22 @@ _PLAIN = re.compile(rf"(\w+): ?({_GROUP}(?:; ?{_GROUP})*)")
 _QUOTES = str.maketrans("‘’“”\u00a0", "''\"\" ")
 
 
-def read(text: str) -> Parsed:
+def read(text: str, name: str | None = None) -> Parsed:
+    """`name` picks one of the genotypes that a Python file assigns."""
     text = text.translate(_QUOTES)
-    if "genotype" in text.lower():
+    assigned = _assigned_genotypes(text)
+    names = dict(assigned)
+    if name is not None:
+        matches = [name] if name in names else [other for other in names if other.lower() == name.lower()]
+        if len(matches) != 1:
+            known = f"Its genotypes are {', '.join(names)}." if names else "It assigns none to a name."
+            raise InputError(f"The text has no genotype named {name}. {known}")
+        return _read_genotype(names[matches[0]])
+    if len(set(names.values())) > 1:
+        raise InputError(f"The text holds the genotypes {', '.join(names)}. Pick one, as in <file>:{assigned[0][0]}.")
+    if assigned:
+        found = [_read_genotype(arguments) for _, arguments in assigned]
+    elif "genotype" in text.lower():
         found = [_read_genotype(arguments) for arguments in _GENOTYPE.findall(text)]
     elif "~" in text:
         found = [_read_nb201(cell) for cell in _NB201.findall("".join(text.lower().split()))]
@@ -87,6 +100,23 @@ def _read_nb201(text: str) -> Parsed:
 def _write_nb201(edges: Sequence[Edge], omitted: Sequence[Node]) -> str:
     nodes = groupby(edges, lambda edge: edge.target)
     return "+".join("|" + "|".join(f"{e.operation}~{e.source}" for e in node) + "|" for _, node in nodes)
+
+
+def _assigned_genotypes(text: str) -> list[tuple[str, str]]:
+    """Each name and its Genotype's arguments, if the text is Python. It is parsed and never run."""
+    try:
+        statements = ast.parse(text).body if "genotype" in text.lower() else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    assigned: list[tuple[str, str]] = []
+    for statement in statements:
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            value = ast.unparse(statement.value)
+            call = _GENOTYPE.fullmatch(re.sub(r"^(\w+\.)+", "", value))
+            if arguments := call[1] if call else dict(assigned).get(value):
+                targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+                assigned += [(ast.unparse(target), arguments) for target in targets]
+    return assigned
 
 
 def _literal(node: ast.expr) -> Any:

@@ -1,7 +1,7 @@
 """Shapley values of a cooperative game: truncated Monte-Carlo (Algorithm 1 of Shapley-NAS), and exact."""
 
-from collections.abc import Callable, Iterable
-from math import comb, isfinite
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from math import ceil, comb, isfinite
 from typing import Literal, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -41,7 +41,8 @@ def shapley_values(
 ) -> ShapleyValues:
     """Remove the players in `permutations` random orders, and credit each with the drop that it causes.
 
-    An order ends once V is at most `threshold` (η) times V of all players. None turns that off.
+    An order ends once V is at most `threshold` (η) times V of all players, which must not be negative. None turns
+    that off.
     """
     try:
         orders = _checked_orders(
@@ -81,11 +82,11 @@ Games = Callable[[np.ndarray, np.ndarray], Iterable[SupportsFloat]]
 """V for several permutations at once, given their numbers and one coalition for each."""
 
 
-def walk(games: Games, orders: np.ndarray, threshold: float | None) -> tuple[np.ndarray, np.ndarray]:
+def walk(games: Games, orders: np.ndarray, threshold: float | None, reach: float = 1) -> tuple[np.ndarray, np.ndarray]:
     """Algorithm 1's marginal contributions and its number of removals, for each order.
 
     The orders advance in step, so that a device can score them in one pass. The removal that crosses the threshold
-    keeps its credit.
+    keeps its credit. An order also ends once it has removed the share `reach` of the players.
     """
     places, alive = np.argsort(orders, 1), np.arange(len(orders))
     marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
@@ -94,16 +95,48 @@ def walk(games: Games, orders: np.ndarray, threshold: float | None) -> tuple[np.
         return np.array([_finite(worth) for worth in games(alive, places[alive] >= gone)])
 
     whole = worths(0)
+    if threshold is not None and (whole < 0).any():
+        raise InputError(
+            f"threshold={threshold} is a share of the worth of all players, which is negative here ({whole.min():g}). "
+            "Leave the threshold out, or subtract the worth of the empty coalition."
+        )
     last = whole.copy()
-    for gone in range(orders.shape[1]):
+    for gone in range(ceil(reach * orders.shape[1])):
         if threshold is not None:
-            alive = alive[last[alive] > threshold * whole[alive]]
+            # No removal takes a share of a worth of zero, so such an order is walked to its end.
+            alive = alive[(last[alive] > threshold * whole[alive]) | (whole[alive] == 0)]
         if not len(alive):
             break
         after = worths(gone + 1)
         marginals[alive, orders[alive, gone]], last[alive] = last[alive] - after, after
         removals[alive] += 1
     return marginals, removals
+
+
+def walk_in_two_steps(
+    games: Games, orders: np.ndarray, unions: np.ndarray, threshold: float | None, reach: float = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `walk`, but the members of a union add up to what the union contributes when it leaves as one player.
+
+    `unions` numbers each player's union. Each takes the place in `orders` of one fixed member. Members differ
+    from each other as they do in `walk`, and share the rest equally: a two-step Shapley value.
+    """
+    members = np.eye(unions.max() + 1)[unions]
+    own, removals = walk(games, orders, threshold, reach)
+    union_orders = np.argsort(np.argsort(orders, 1)[:, members.argmax(0)], 1)
+    joint, _ = walk(lambda alive, present: games(alive, present[:, unions]), union_orders, threshold)
+    return own + ((joint - own @ members) / members.sum(0))[:, unions], removals
+
+
+def pooled(marginals: np.ndarray, factors: Sequence[Sequence[Hashable]]) -> np.ndarray:
+    """The nearest marginal contributions that are a sum of effects which players share. Each row keeps its total.
+
+    Each factor names a level for each player, such as its operation or its edge. In a supernet, what sets a player
+    apart from that sum is mostly sampling noise and the luck of its first weights, and retraining keeps neither.
+    """
+    levels = [[own == level for own in factor] for factor in factors for level in dict.fromkeys(factor)]
+    design = np.array(levels, float).T
+    return np.asarray(design @ np.linalg.lstsq(design, marginals.T)[0]).T
 
 
 def _finite(worth: SupportsFloat) -> float:

@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +23,30 @@ def write(path: Path, content: bytes | memoryview | str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write(path, json.dumps({"format": FORMAT, **content}, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write(path, json.dumps(_plain({"format": FORMAT, **content}), indent=1, ensure_ascii=False) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    """Hours of work are not lost to a record's types: arrays become lists, NaN and infinity null, and the rest text."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key if isinstance(key, str) else str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -58,12 +73,12 @@ def read_json(path: Path) -> dict[str, Any]:
         content: dict[str, Any] = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.") from error
-    check_format(path, content.pop("format", None))
+    check_format(path, content.pop("format", None) if isinstance(content, dict) else None)
     return content
 
 
-def check_format(path: Path | str, version: object) -> None:
+def check_format(path: Path | str, version: object, newest: int = FORMAT) -> None:
     if version is None:
         raise InputError(f"{path} was not written by lnas.")
-    if version != FORMAT:
-        raise InputError(f"{path} has format version {version}, and this lnas reads version {FORMAT}. Upgrade lnas.")
+    if version not in range(1, newest + 1):
+        raise InputError(f"{path} has format version {version}, and this lnas reads version {newest}. Upgrade lnas.")

@@ -1,12 +1,11 @@
 """A user's own image LightningDataModule as a `Data`."""
 
 import getpass
-import logging
-import random
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +15,23 @@ import torch
 from filelock import FileLock
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, default_collate
+from torch.utils import data as loading
 
 from lnas.core.errors import InputError
+from lnas.data import datasets
+from lnas.data.augmentation import Augmentation
 from lnas.data.base import Data
 from lnas.data.batches import CPU
-from lnas.data.images import ImageData, ImageSplit, Parts
-from lnas.data.pixels import content_keys
+from lnas.data.copies import thumbnails
+from lnas.data.files import printable
+from lnas.data.images import ImageData
+from lnas.data.pixels import content_keys, pieces
+from lnas.data.preprocessing import Preprocessing
+from lnas.data.splits import ImageSplit, Parts
+from lnas.data.stratify import listing
+from lnas.data.transforms import Transform, as_floats, own_randomness, seed_all, without_augmentation
 
-log = logging.getLogger(__name__)
+_BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 def adapt(datamodule: pl.LightningDataModule) -> Data:
@@ -33,10 +40,10 @@ def adapt(datamodule: pl.LightningDataModule) -> Data:
         return datamodule
     if not isinstance(datamodule, pl.LightningDataModule):
         raise InputError(f"{type(datamodule).__name__} is not a pytorch_lightning.LightningDataModule.")
-    return _Adapted(datamodule)
+    return Adapted(datamodule)
 
 
-class _Adapted(ImageData):
+class Adapted(ImageData):
     def __init__(self, source: pl.LightningDataModule) -> None:
         super().__init__(batch_size=0, image_size=None, seed=0, flip=False, shift=0)
         del self.batch_size  # Uncovers the property: only the user's loader knows it.
@@ -44,41 +51,36 @@ class _Adapted(ImageData):
 
     @cached_property
     def batch_size(self) -> int:  # type: ignore[override]
-        return self._loaders["train"].batch_size or 64
+        loader = self._loaders["train"]
+        return loader.batch_size or (not self.legacy and getattr(loader.batch_sampler, "batch_size", None)) or 64
 
     @cached_property
-    def _loaders(self) -> dict[str, DataLoader]:
-        if not is_overridden("train_dataloader", self.source):
-            raise InputError(f"{type(self.source).__name__} has no train_dataloader.")
-        loaders: dict[str, Any] = {}
-        with FileLock(Path(tempfile.gettempdir(), f"lnas-{getpass.getuser()}-prepare-data.lock")):
-            self.source.prepare_data()
-        for stage, names in (("fit", ("train", "val")), ("test", ("test",))):
-            if hooks := [name for name in names if is_overridden(f"{name}_dataloader", self.source)]:
-                with _own_randomness():
-                    _seed(self.seed)  # An unseeded `random_split` must give every rank and every resume one split.
-                    self.source.setup(stage)
-                    loaders |= {name: getattr(self.source, f"{name}_dataloader")() for name in hooks}
-        loaders = {name: loader for name, loader in loaders.items() if loader is not None}
-        for name, loader in loaders.items():
-            if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-                raise InputError(f"{name}_dataloader must return one DataLoader over a map-style dataset.")
-            if loader.collate_fn is not default_collate:
-                raise InputError(f"{name}_dataloader has its own collate_fn. Move that work into the dataset.")
-        return loaders
+    def transform(self) -> Transform | None:
+        """How the images that give the reported score are made from pictures. It reads only a few of them."""
+        name = next(name for name in ("test", "val", "train") if name in self._loaders)
+        return datasets.find_transform(self._evaluated(name), self._rows(name))
 
     def load(self) -> Parts:
-        splits = {name: _scan(name, loader) for name, loader in self._loaders.items()}
+        splits = {name: self._scan(name) for name in self._loaders}
         train = splits["train"]
-        owners = (self.source, self._loaders["train"].dataset)
-        names = next((owner.classes for owner in owners if hasattr(owner, "classes")), None)  # type: ignore[union-attr]
-        classes = tuple(map(str, names if isinstance(names, Sequence) else range(train.labels.max() + 1)))
+        classes = self._classes(train)
         for name, split in splits.items():
             if split.pixels.shape != train.pixels.shape:
                 raise InputError(f"The {name} images are shaped {split.pixels.shape}, not {train.pixels.shape}.")
+            if name != "train" and not self.legacy:
+                splits[name] = split = self._renumbered(name, split, train)
             if split.labels.min() < 0 or split.labels.max() >= len(classes):
                 raise InputError(f"The {name} labels must be class numbers from 0 to {len(classes) - 1}.")
-        return Parts(classes, train, splits.get("val"), splits.get("test"))
+        if isinstance(self._loaders["train"].sampler, loading.WeightedRandomSampler):
+            self.warn("lnas orders the training images itself, so the sampler's weights only tell which ones to use.")
+        if self.transform and self.transform.kept == "nowhere":
+            self.warn(
+                "How the data module makes a tensor from a file could not be traced, so lnas.predict will refuse this "
+                "model, and the exports take the dataset's own tensors. Put each step into the dataset's `transform`."
+            )
+        channels, height, width = train.pixels.shape
+        preprocessing = Preprocessing(shape=(channels, height, width), transform=self.transform)
+        return Parts(classes, train, splits.get("val"), splits.get("test"), preprocessing)
 
     def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
         indices = np.linspace(0, len(train) - 1, min(len(train), 256)).astype(int)
@@ -86,50 +88,170 @@ class _Adapted(ImageData):
         mean, std = images.mean((0, 2, 3), np.float64), images.std((0, 2, 3), np.float64)
         return tuple(mean.round(6).tolist()), tuple(np.where(std > 1e-3, std, 1).round(6).tolist())
 
+    @cached_property
+    def _loaders(self) -> dict[str, loading.DataLoader]:
+        if not is_overridden("train_dataloader", self.source):
+            raise InputError(f"{type(self.source).__name__} has no train_dataloader.")
+        if not self.legacy and (hooks := [hook for hook in _BATCH_HOOKS if is_overridden(hook, self.source)]):
+            raise InputError(f"lnas does not call {hooks[0]}. Move that work into the dataset's transform.")
+        loaders: dict[str, Any] = {}
+        with FileLock(Path(tempfile.gettempdir(), f"lnas-{getpass.getuser()}-prepare-data.lock")):
+            self.source.prepare_data()
+        for stage, names in (("fit", ("train", "val")), ("test", ("test",))):
+            if hooks := [name for name in names if is_overridden(f"{name}_dataloader", self.source)]:
+                with own_randomness():
+                    seed_all(self.seed)  # An unseeded `random_split` must give every rank and every resume one split.
+                    self.source.setup(stage)
+                    loaders |= {name: getattr(self.source, f"{name}_dataloader")() for name in hooks}
+        loaders = {name: loader for name, loader in loaders.items() if loader is not None}
+        for name, loader in loaders.items():
+            if not isinstance(loader, loading.DataLoader) or isinstance(loader.dataset, loading.IterableDataset):
+                raise InputError(f"{name}_dataloader must return one DataLoader over a map-style dataset.")
+            if loader.collate_fn is not loading.default_collate:
+                raise InputError(f"{name}_dataloader has its own collate_fn. Move that work into the dataset.")
+        return loaders
+
+    def _rows(self, name: str) -> np.ndarray:
+        """The items that the loader can draw."""
+        loader: Any = self._loaders[name]
+        sampler, rows = loader.sampler, range(len(loader.dataset))
+        if self.legacy:
+            return np.sort(np.asarray(getattr(sampler, "indices", rows), np.int64))
+        sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler)
+        if isinstance(sampler, loading.WeightedRandomSampler):
+            drawn = np.flatnonzero(sampler.weights.numpy())
+        elif isinstance(sampler, loading.RandomSampler | loading.DistributedSampler):
+            drawn = np.asarray(rows)
+        else:
+            drawn = np.asarray(sampler.indices if hasattr(sampler, "indices") else _draws(sampler, len(rows)), np.int64)
+        if not len(drawn):
+            raise InputError(f"The {name} dataset is empty.")
+        return np.unique(drawn)
+
+    def _evaluated(self, name: str) -> Any:
+        """The dataset without augmentation. Training images borrow the transform of the user's evaluation images."""
+        dataset = self._loaders[name].dataset
+        if self.legacy:
+            return dataset
+        row, lender = (
+            int(self._rows(name)[0]),
+            next((other for other in ("val", "test") if other in self._loaders), None),
+        )
+        lent = None
+        if name == "train" and lender:
+            lent = datasets.with_transform_of(dataset, row, self._evaluated(lender), int(self._rows(lender)[0]))
+        return datasets.with_transforms(dataset, without_augmentation) if lent is None else lent
+
+    def _scan(self, name: str) -> ImageSplit:
+        """One pass, for the labels, the copies and the fingerprint."""
+        pixels, rows = _Items(self._loaders[name].dataset, self._evaluated(name)), self._rows(name)
+        labels, keys, files, small, ends = [], [], [], [], []
+        with own_randomness():
+            first = datasets.item(pixels.augmented, int(rows[0]), 0)[0]
+            pixels.shape = _checked(f"Item {rows[0]} of the {name} dataset", first, ())[0].shape
+            for piece in pieces(len(rows), pixels.shape):
+                images = []
+                for row in rows[piece].tolist():
+                    item, path = datasets.item(pixels.evaluated, row, row)
+                    image, label = _checked(f"Item {row} of the {name} dataset", item, pixels.shape)
+                    images.append(image)
+                    labels.append(label)
+                    files.append(path or "")
+                keys.append(content_keys(images))
+                floats = np.stack([as_floats(image) for image in images])
+                small.append(thumbnails(floats))
+                ends += [floats.min((0, 2, 3)), floats.max((0, 2, 3))]
+        groups = [datasets.attribute(pixels.evaluated, row, "groups") for row in rows.tolist()]
+        split = ImageSplit(
+            pixels,
+            rows,
+            np.array(labels, np.int64),
+            np.concatenate(keys),
+            groups=np.array(["" if group is None else str(group) for group in groups], object)
+            if {*groups} != {None}
+            else None,
+            # Items that mostly share their files are tiles or frames, not copies.
+            files=np.array(files, object) if 2 * len(set(files)) >= len(files) else None,
+            thumbnails=np.concatenate(small),
+        )
+        black, white = np.min(ends, 0), np.max(ends, 0)
+        if black.min() >= 0 and white.max() <= 1:
+            return split
+        if self.legacy:
+            return _Unjittered(**vars(split))
+        levels = tuple(black.tolist()), tuple(np.where(white > black, white, black + 1).tolist())
+        return replace(split, augmentation=Augmentation(levels=levels))
+
+    def _classes(self, train: ImageSplit) -> tuple[str, ...]:
+        count, dataset = int(train.labels.max()) + 1, self._loaders["train"].dataset
+        if self.legacy:
+            return tuple(
+                map(str, datasets.listed_classes(self.source) or datasets.listed_classes(dataset) or range(count))
+            )
+        if names := datasets.listed_classes(self.source):
+            return tuple(printable(str(name)) for name in names)
+        known = self._names("train", train)
+        return tuple(known.get(label, str(label)) for label in range(count))
+
+    def _names(self, name: str, split: ImageSplit) -> dict[int, str]:
+        """Of the labels whose items all have one class name, which no other label has."""
+        dataset = self._loaders[name].dataset
+        items = zip(split.rows.tolist(), split.labels.tolist(), strict=True)
+        pairs = {(label, datasets.class_name(dataset, row, label)) for row, label in items}
+        labels, names = Counter(label for label, _ in pairs), Counter(title for _, title in pairs)
+        clear = [(label, title) for label, title in pairs if title is not None and labels[label] == names[title] == 1]
+        return {label: printable(str(title)) for label, title in clear}
+
+    def _renumbered(self, name: str, split: ImageSplit, train: ImageSplit) -> ImageSplit:
+        """ImageFolder numbers the folders that it finds, so a class that a split lacks shifts all later ones."""
+        own, known = self._names(name, split), self._names("train", train)
+        if any(len(names) < len(np.unique(part.labels)) for names, part in ((own, split), (known, train))):
+            return split
+        numbers = {title: label for label, title in known.items()}
+        if unknown := sorted(set(own.values()) - set(numbers)):
+            if len(own) == len(known) and all(numbers.get(title, label) == label for label, title in own.items()):
+                return split  # The same classes in other spellings.
+            raise InputError(f"The {name} dataset has classes that the train dataset lacks: {listing(unknown)}.")
+        return replace(split, labels=np.array([numbers[own[label]] for label in split.labels.tolist()], np.int64))
+
 
 class _Items:
     """Pixels that come through the user's transforms."""
 
     streaming = False  # Transforms draw from the global generators, which a second thread would share with dropout.
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, augmented: Any, evaluated: Any) -> None:
+        self.augmented, self.evaluated = augmented, evaluated
         self.shape: tuple[int, ...] = ()
 
-    def item(self, row: int, seed: int) -> Any:
-        _seed(seed)
-        return self.dataset[row]
-
     def read(self, rows: np.ndarray, device: torch.device, rng: np.random.Generator | None) -> Tensor:
-        # Random transforms cannot be turned off. Seeded by its row, an evaluated image is at least always the same.
-        seeds = rows if rng is None else rng.integers(2**32, size=len(rows))
-        with _own_randomness():
-            images = [torch.as_tensor(self.item(*job)[0]) for job in zip(rows.tolist(), seeds.tolist(), strict=True)]
+        # A user's own random steps cannot be turned off. Seeded by its row, an evaluated image is always the same.
+        dataset, seeds = (
+            (self.evaluated, rows) if rng is None else (self.augmented, rng.integers(2**32, size=len(rows)))
+        )
+        images = []
+        with own_randomness():
+            for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+                seed_all(seed)
+                images.append(torch.as_tensor(dataset[row][0]))
         batch = torch.stack(images).to(device)
         return batch if batch.dtype == torch.uint8 else batch.float()
 
 
-class _Normalised(ImageSplit):
+class _Unjittered(ImageSplit):
     def augmented(self, cutout: float = 0.0, jitter: float = 0.0) -> ImageSplit:
-        """Colour jitter clips to 0..1, which would destroy images that the user has normalised."""
+        """Release 0.2 gave normalised images no colour jitter."""
         return super().augmented(cutout)
 
 
-def _scan(name: str, loader: DataLoader) -> ImageSplit:
-    """One pass, for the labels and the fingerprint. A sampler over a subset limits the split to that subset."""
-    pixels = _Items(loader.dataset)
-    rows = np.sort(np.asarray(getattr(loader.sampler, "indices", range(len(pixels.dataset))), np.int64))
-    if not len(rows):
-        raise InputError(f"The {name} dataset is empty.")
-    labels, keys, unit = np.empty(len(rows), np.int64), np.empty(len(rows), np.uint64), True
-    with _own_randomness():
-        for position, row in enumerate(rows.tolist()):
-            image, labels[position] = _checked(f"Item {row} of the {name} dataset", pixels.item(row, row), pixels.shape)
-            pixels.shape, keys[position] = image.shape, content_keys([image])[0]
-            unit = unit and (image.dtype == np.uint8 or 0 <= image.min() <= image.max() <= 1)
-    if not unit and name == "train":
-        log.warning("The images are not within 0 to 1, so the exported model expects the same transforms before it.")
-    return (ImageSplit if unit else _Normalised)(pixels, rows, labels, keys)
+def _draws(sampler: Any, count: int) -> list[int]:
+    """A sampler may draw with replacement, or for ever. It is asked until a pass brings nothing new."""
+    drawn: set[int] = set()
+    with own_randomness():
+        seed_all(0)
+        while new := set(np.hstack([[], *islice(sampler, count)]).astype(int).tolist()) - drawn:
+            drawn |= new
+    return list(drawn)
 
 
 def _checked(name: str, item: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, int]:
@@ -143,20 +265,3 @@ def _checked(name: str, item: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, 
     if label.size != 1 or label.dtype.kind not in "biu":
         raise InputError(f"{name} has the label {item[1]!r}, which is not one class number.")
     return image, int(label.item())
-
-
-def _seed(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-
-
-@contextmanager
-def _own_randomness() -> Iterator[None]:
-    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(pytorch)

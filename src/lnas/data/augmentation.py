@@ -22,11 +22,16 @@ class Augmentation:
     """Brightness, contrast and saturation are each scaled by 1 ± this."""
     fill: tuple[float, ...] = (0.0,)
     """Cutout's colour. The papers erase to zero after normalising, which is the mean before."""
+    levels: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """Each channel's black and white, where a user's transform has moved them from 0 and 1."""
 
     def __call__(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         if self.flip or self.shift:
             images = self._move(images, rng)
-        if self.jitter:
+        if self.jitter and self.levels:
+            black, white = send(np.array(self.levels, np.float32), images.device)[..., None, None]
+            images = torch.lerp(black, white, self._recolour((images - black) / (white - black), rng))
+        elif self.jitter:
             images = self._recolour(images, rng)
         if self.cutout:
             images = self._erase(images, rng)

@@ -18,8 +18,12 @@ from lnas.data.batches import Batches
 Batch = tuple[Any, Tensor]
 """(inputs, labels)"""
 
+READING = "2-"
+"""An image data set's fingerprint begins with the version of the rules that read and split it."""
+
 # The command line reads a folder named 2024 as a number.
-Location = Annotated[Path | None, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+AS_TEXT = BeforeValidator(lambda value: str(value) if type(value) is int else value)
+Location = Annotated[Path | None, AS_TEXT]
 
 
 class Split(ABC):
@@ -46,13 +50,19 @@ class Data(pl.LightningDataModule, ABC):
     """A data set. Its constructor reads no file; the first use of `task` loads and checks everything."""
 
     modality: ClassVar[Modality]
-    centre_crop: float | None = None
-    """What `read_image` needs beside the task's shape to prepare a file as evaluation does."""
+    legacy = False
+    """Whether files are read and split as release 0.2 did, for a run that it began."""
 
     def __init__(self, batch_size: int, seed: int = 0) -> None:
         super().__init__()
         self.batch_size = batch_size
         self.seed = seed
+        self.warnings: list[str] = []
+        """What loading has found that bears on the result."""
+
+    def continue_from(self, fingerprint: str | None) -> None:
+        """Before loading: keep to the splits of the run that stored this fingerprint."""
+        self.legacy = fingerprint is not None and not fingerprint.startswith(READING)
 
     @property
     @abstractmethod

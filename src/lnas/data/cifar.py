@@ -5,18 +5,20 @@ from typing import ClassVar
 from lnas.core.settings import Natural, checked
 from lnas.data.base import Location
 from lnas.data.downloads import cache, download
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side
+from lnas.data.images import BatchSize, ImageData, ImageSize, Shift
+from lnas.data.splits import ImageSplit, Parts
 
 
 class Cifar10(ImageData):
     source: ClassVar[str] = "CIFAR10"
+    copies = "in train"
 
     @checked
     def __init__(
         self,
         path: Location = None,
         batch_size: BatchSize = 64,
-        image_size: Side | None = None,
+        image_size: ImageSize = None,
         seed: Natural = 0,
         flip: bool = True,
         shift: Shift = 0.125,

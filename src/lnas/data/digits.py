@@ -3,7 +3,8 @@
 import numpy as np
 
 from lnas.core.settings import Natural, checked
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side, with_test
+from lnas.data.images import BatchSize, ImageData, ImageSize, Shift, with_test
+from lnas.data.splits import ImageSplit, Parts
 
 
 class Digits(ImageData):
@@ -11,7 +12,7 @@ class Digits(ImageData):
     def __init__(
         self,
         batch_size: BatchSize = 64,
-        image_size: Side | None = None,
+        image_size: ImageSize = None,
         seed: Natural = 0,
         flip: bool = False,
         shift: Shift = 0.06,

@@ -1,23 +1,32 @@
-"""A user's own images, in one folder for each class."""
+"""A user's own images, in one folder for each class or with a table of labels."""
 
-from collections.abc import Sequence
+import math
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from PIL import Image
+from pydantic import BeforeValidator, Field
 
+from lnas.core import memory
 from lnas.core.errors import InputError
-from lnas.core.settings import Natural, checked
-from lnas.data.base import Location, existing
-from lnas.data.files import opened, read_image
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side, with_test, without_leaks
-from lnas.data.layout import Listing, read_layout
+from lnas.core.settings import Count, Natural, checked
+from lnas.data.base import AS_TEXT, Location, existing
+from lnas.data.catalogue import TABLES, Off, catalogue, groups_of
+from lnas.data.copies import thumbnails
+from lnas.data.images import BatchSize, ImageData, ImageSize, Shift, with_test
+from lnas.data.layout import Layout, Listing, read_layout
 from lnas.data.npz import read_npz
-from lnas.data.pixels import Files, Memory, content_keys, in_threads
+from lnas.data.pixels import Files, Memory, content_keys, in_threads, pieces
+from lnas.data.preprocessing import Preprocessing
+from lnas.data.splits import ImageSplit, Parts, sides
 from lnas.data.stratify import listing
+from lnas.data.survey import LARGEST_SIDE, survey
 
-SMALLEST_SIDE, LARGEST_SIDE = 8, 64
-"""Bounds on the inferred size. A search costs in proportion to the square of the side."""
-_CHUNK = 256
+NORMALISATION_SAMPLE = 2048
+"""How many images give the normalisation, which then does not depend on whether they are streamed."""
+
+_SEVERAL = BeforeValidator(lambda value: [value] if value and isinstance(value, str | int | Path) else value)
+Level = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)]
 
 
 class Folder(ImageData):
@@ -26,65 +35,100 @@ class Folder(ImageData):
         self,
         path: Location = None,
         batch_size: BatchSize = 64,
-        image_size: Side | None = None,
+        image_size: ImageSize = None,
         seed: Natural = 0,
         flip: bool = False,
         shift: Shift = 0.125,
         memory_mb: Natural = 1024,
+        channels: Count | None = None,
+        drop_copies: bool = True,
+        labels: Annotated[list[Path] | Off | None, _SEVERAL] = None,
+        label_column: Annotated[str | None, AS_TEXT] = None,
+        groups: str | Off | None = None,
+        level: Annotated[list[Level] | None, _SEVERAL] = None,
     ) -> None:
         super().__init__(batch_size, image_size, seed, flip, shift)
         self.path = path
         self.memory_mb = memory_mb
+        self.channels = channels
+        self.drop_copies = drop_copies
+        self.labels = labels
+        self.label_column = label_column
+        self.groups = groups
+        self.level = level
 
     def load(self) -> Parts:
         path = existing(self.path, "a folder that holds one folder of images for each class, or an .npz file")
         if path.is_file():
-            if path.suffix.lower() != ".npz":
-                raise InputError(f"data.path={path} is neither a folder nor an .npz file. Unpack an archive first.")
-            return read_npz(path, self.image_size, self.seed, LARGEST_SIDE)
-        classes, listings = read_layout(path)
-        channels, side = _infer(listings["train"].paths)
-        side = self.image_size or side
+            return with_test(self._archive(path), self.seed)
+        (classes, listings, warnings), groups = self._layout(path)
+        self.warn(*warnings)
+        size = None if self.image_size is None else sides(self.image_size)
+        preprocessing = survey(listings["train"].paths, size, self.channels, self.legacy)
         count = sum(len(files.paths) for files in listings.values())
-        keep = count * channels * side**2 <= self.memory_mb * 2**20
+        needed = count * math.prod(preprocessing.shape)
+        # Training needs the other half. A legacy run's normalisation depends on streaming, so it has no such choice.
+        keep = needed <= self.memory_mb * 2**20 and (self.legacy or needed <= memory.available() // 2)
         faults: list[str] = []
-        splits = {name: _scan(files, channels, side, keep, faults) for name, files in listings.items()}
+        splits = {name: _scan(files, groups, preprocessing, keep, faults) for name, files in listings.items()}
         if faults:
             lines = listing(sorted(faults), 20, "\n  ")
             raise InputError(f"Remove or replace {len(faults):,} of the {count:,} images:\n  {lines}")
-        return with_test(without_leaks(Parts(classes, **splits)), self.seed)
+        parts = Parts(classes, splits["train"], splits.get("valid"), splits.get("test"), preprocessing)
+        return with_test(parts, self.seed)
+
+    def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        if train.streaming or not self.legacy:
+            train = train.subset(np.arange(0, len(train), -(-len(train) // NORMALISATION_SAMPLE)))
+        return super().normalisation(train)
+
+    def _layout(self, root: Path) -> tuple[Layout, dict[str, str]]:
+        if self.legacy:
+            return read_layout(root, (1,), exact_names=True), {}
+        levels = self.level or ((1,) if self.groups == "folder" and not self.labels else None)
+        layout, tables = catalogue(root, self.labels, self.label_column, levels)
+        paths = [path for files in layout.listings.values() for path in files.paths]
+        return layout, groups_of(root, paths, self.groups, tables, self.label_column)
+
+    def _archive(self, path: Path) -> Parts:
+        if path.name.lower().endswith(TABLES):
+            raise InputError(
+                f"data.path={path} is a table. Give it as data.labels, and the images' folder as data.path."
+            )
+        if path.suffix.lower() != ".npz":
+            raise InputError(f"data.path={path} is neither a folder nor an .npz file. Unpack an archive first.")
+        if given := [name for name in ("labels", "label_column", "groups", "level") if getattr(self, name)]:
+            raise InputError(f"data.{given[0]} is for a folder. An .npz file has train_labels and train_groups.")
+        return read_npz(path, self.image_size, self.channels, self.legacy, LARGEST_SIDE)
 
 
-def _infer(paths: Sequence[str]) -> tuple[int, int]:
-    """From the headers alone: one channel if all files are grey, and the median side."""
-    channels, sides = 1, []
-    for path in paths:
-        try:
-            with opened(path) as image:
-                channels = channels if Image.getmodebase(image.mode) == "L" else 3
-                sides.append((image.width * image.height) ** 0.5)
-        except InputError:  # The scan names it together with all the others.
-            continue
-    return channels, int(np.clip(round(float(np.median(sides or [0]))), SMALLEST_SIDE, LARGEST_SIDE))
-
-
-def _scan(files: Listing, channels: int, side: int, keep: bool, faults: list[str]) -> ImageSplit:
+def _scan(
+    files: Listing, groups: dict[str, str], preprocessing: Preprocessing, keep: bool, faults: list[str]
+) -> ImageSplit:
     """Decode every file once, which finds the corrupt ones and the copies. The pixels stay only if `keep`."""
 
     def decode(path: str) -> np.ndarray:
         try:
-            return read_image(path, channels, (side, side))
+            return preprocessing.read(path)
         except InputError as error:
             faults.append(str(error))
-            return np.zeros((channels, side, side), np.uint8)
+            return np.zeros(preprocessing.shape, np.uint8)
 
     count = len(files.paths)
-    images = np.empty((count if keep else 0, channels, side, side), np.uint8)
-    keys = np.empty(count, np.uint64)
-    for start in range(0, count, _CHUNK):
-        chunk = in_threads(decode, files.paths[start : start + _CHUNK])
-        keys[start : start + _CHUNK] = content_keys(chunk)
+    images = np.empty((count if keep else 0, *preprocessing.shape), np.uint8)
+    keys, small = [], []
+    for piece in pieces(count, preprocessing.shape):
+        chunk = np.stack(in_threads(decode, files.paths[piece]))
+        keys.append(content_keys(chunk))
+        small.append(thumbnails(chunk))
         if keep:
-            images[start : start + _CHUNK] = chunk
-    pixels = Memory(images) if keep else Files(files.paths, channels, (side, side))
-    return ImageSplit(pixels, np.arange(count), files.labels, keys)
+            images[piece] = chunk
+    return ImageSplit(
+        Memory(images) if keep else Files(files.paths, preprocessing),
+        np.arange(count),
+        files.labels,
+        np.concatenate(keys),
+        groups=np.array([groups.get(path, "") for path in files.paths], object) if groups else None,
+        files=np.array(files.paths, object),
+        thumbnails=np.concatenate(small),
+    )

@@ -1,4 +1,4 @@
-"""Node classification on PPI and Cora, read by PyTorch Geometric. An item is a whole graph."""
+"""Node classification on PPI and Cora. An item is a whole graph."""
 
 import contextlib
 import importlib
@@ -19,6 +19,7 @@ from lnas.core.settings import Count, Natural, checked
 from lnas.core.task import Task
 from lnas.data.base import Batch, Data, Location, Split, digest, existing
 from lnas.data.downloads import cache, download
+from lnas.data.pickles import read_pickle
 from lnas.data.stratify import listing, stratify
 
 
@@ -141,9 +142,17 @@ class Cora(GraphData):
         return lambda: geometric.datasets.Planetoid(str(cache()), self.title)
 
     def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
-        data = geometric.transforms.NormalizeFeatures()(geometric.io.read_planetoid_data(str(raw), self.title))
-        masks = (data.train_mask, data.val_mask, data.test_mask)
-        return [[Graph(data.x, data.edge_index, mask.nonzero().flatten(), data.y[mask])] for mask in masks]
+        # PyTorch Geometric's reader would run whatever code these pickles name.
+        part = {name: read_pickle(raw / f"ind.cora.{name}") for name in ("allx", "tx", "y", "ally", "ty", "graph")}
+        test = torch.from_numpy(np.loadtxt(raw / "ind.cora.test.index", np.int64))
+        x = torch.from_numpy(np.concatenate([part["allx"].dense(), part["tx"].dense()])).float()
+        y = torch.from_numpy(np.concatenate([part["ally"], part["ty"]]).argmax(1))
+        tested = test.sort().values
+        x[test], y[test] = x[tested], y[tested]
+        x = geometric.transforms.NormalizeFeatures()(geometric.data.Data(x=x)).x
+        edges = geometric.io.planetoid.edge_index_from_dict(part["graph"], len(y))
+        train, valid = torch.arange(len(part["y"]) + 500).split([len(part["y"]), 500])
+        return [[Graph(x, edges, rows, y[rows])] for rows in (train, valid, tested)]
 
 
 class Ppi(GraphData):

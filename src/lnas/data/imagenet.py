@@ -6,22 +6,25 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ImageOps
+from PIL import Image
 from torch import Tensor
 
 from lnas.core.errors import InputError
 from lnas.core.settings import Natural, checked
 from lnas.data.base import Location, existing, send
-from lnas.data.files import Box, opened, read_image, to_array
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side
+from lnas.data.depth import Depth
+from lnas.data.files import Box, is_deep, opened, upright
+from lnas.data.images import BatchSize, ImageData, Shift, Side
 from lnas.data.layout import Listing, read_layout
 from lnas.data.pixels import Files, content_keys, in_threads
+from lnas.data.preprocessing import Preprocessing
+from lnas.data.splits import ImageSplit, Parts, sides
 
 CENTRE_CROP = 224 / 256
 
 
 class ImageNet(ImageData):
-    centre_crop = CENTRE_CROP
+    copies = "nowhere"  # It would take decoding 140 GB.
 
     @checked
     def __init__(
@@ -38,19 +41,22 @@ class ImageNet(ImageData):
 
     def load(self) -> Parts:
         root = existing(self.path, "the folder that holds ImageNet's train/ and val/")
-        classes, listings = read_layout(root)
+        classes, listings, warnings = read_layout(root, levels=(1,))
+        self.warn(*warnings)
         if "valid" not in listings:
             raise InputError(
                 f"{root} needs train/ and val/, each with one folder for each class. "
                 "ImageNet's validation archive is flat: sort its images into class folders first."
             )
-        return Parts(classes, self._split(root, listings["train"]), test=self._split(root, listings["valid"]))
+        preprocessing = Preprocessing(shape=(3, *sides(self.image_size or 224)), centre_crop=CENTRE_CROP)
+        train, test = (self._streamed(root, listings[name], preprocessing) for name in ("train", "valid"))
+        return Parts(classes, train, test=test, preprocessing=preprocessing)
 
     def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The customary values, which spare decoding any image before training."""
         return (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-    def _split(self, root: Path, files: Listing) -> ImageSplit:
+    def _streamed(self, root: Path, files: Listing, preprocessing: Preprocessing) -> ImageSplit:
         def identity(name: str) -> bytes:
             """Name and length stand in for the content, of which there is about 140 GB."""
             path = Path(name)
@@ -58,7 +64,7 @@ class ImageNet(ImageData):
                 raise InputError(f"{path} is empty or a broken link. Remove or replace it.")
             return os.fsencode(f"{path.relative_to(root).as_posix()} {length}")
 
-        pixels = _Crops(files.paths, 3, (self.image_size or 224,) * 2)
+        pixels = _Crops(files.paths, preprocessing)
         return ImageSplit(pixels, np.arange(len(files.paths)), files.labels, content_keys(map(identity, files.paths)))
 
 
@@ -70,10 +76,12 @@ class _Crops(Files):
 
     def _crop(self, row: int, seed: int | None) -> np.ndarray:
         if seed is None:
-            return read_image(self.paths[row], self.channels, self.size, CENTRE_CROP)
+            return self.preprocessing.read(self.paths[row])
         with opened(self.paths[row]) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_array(image, self.channels, self.size, random_box(*image.size, np.random.default_rng(seed)))
+            picture = upright(image)
+            if is_deep(picture):
+                picture = Image.fromarray(Depth().to_bytes(np.asarray(picture)))
+            return self.preprocessing.from_picture(picture, random_box(*picture.size, np.random.default_rng(seed)))
 
 
 def random_box(width: int, height: int, rng: np.random.Generator) -> Box:

@@ -7,8 +7,9 @@ import numpy as np
 from lnas.core.errors import InputError
 from lnas.core.settings import Natural, checked
 from lnas.data.base import Location, existing
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side
+from lnas.data.images import BatchSize, ImageData, ImageSize, Shift
 from lnas.data.pickles import read_pickle
+from lnas.data.splits import ImageSplit, Parts
 from lnas.data.stratify import listing
 
 CLASSES = 120
@@ -17,12 +18,14 @@ _TEST = ["val_data"]
 
 
 class ImageNet16(ImageData):
+    copies = "in train"
+
     @checked
     def __init__(
         self,
         path: Location = None,
         batch_size: BatchSize = 64,
-        image_size: Side | None = None,
+        image_size: ImageSize = None,
         seed: Natural = 0,
         flip: bool = True,
         shift: Shift = 0.125,

@@ -2,83 +2,46 @@
 
 import logging
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from lnas.core.errors import InputError
 from lnas.core.task import Task
-from lnas.data.augmentation import Augmentation
-from lnas.data.base import Batch, Data, Split, digest, send
+from lnas.data.base import READING, Data, digest
 from lnas.data.batches import CPU
-from lnas.data.pixels import Memory, Pixels, content_keys, planar
-from lnas.data.stratify import require_per_class, stratify
+from lnas.data.files import printable
+from lnas.data.leaks import Scope, separate
+from lnas.data.pixels import pieces
+from lnas.data.preprocessing import Preprocessing
+from lnas.data.splits import ImageSplit, Parts
+from lnas.data.stratify import require_per_class, stratify, stratify_groups
 
 log = logging.getLogger(__name__)
 
 BatchSize = Annotated[int, Field(ge=2)]
 Side = Annotated[int, Field(ge=4, le=1024)]
+ImageSize = Side | tuple[Side, Side] | None
+"""The side of a square, or (height, width)."""
 Shift = Annotated[float, Field(ge=0, le=0.5)]
 
 TEST_FRACTION = 0.2
-STREAMED_SAMPLE = 2048
-"""How many images give the normalisation of a data set that is not in memory."""
 _HOLDOUT, _TEST = 1, 2
-
-
-@dataclass(frozen=True, eq=False)
-class ImageSplit(Split):
-    pixels: Pixels
-    rows: np.ndarray
-    """Each image's position in `pixels`, which the parts of a split share."""
-    labels: np.ndarray
-    keys: np.ndarray
-    """Equal for copies of an image."""
-    augmentation: Augmentation = field(default_factory=Augmentation)
-
-    @classmethod
-    def of(cls, images: np.ndarray, labels: np.ndarray, side: int | None) -> "ImageSplit":
-        """From uint8 images shaped (N, H, W, C)."""
-        images = planar(images, side)
-        return cls(Memory(images), np.arange(len(images)), np.asarray(labels, np.int64), content_keys(images))
-
-    @property
-    def streaming(self) -> bool:  # type: ignore[override]
-        return self.pixels.streaming
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
-        images = self.pixels.read(self.rows[indices], device, rng)
-        if images.dtype == torch.uint8:
-            images = images.float().div_(255)
-        return images if rng is None else self.augmentation(images, rng), send(self.labels[indices], device)
-
-    def augmented(self, cutout: float = 0.0, jitter: float = 0.0) -> "ImageSplit":
-        return replace(self, augmentation=replace(self.augmentation, cutout=cutout, jitter=jitter))
-
-    def subset(self, indices: np.ndarray) -> "ImageSplit":
-        return replace(self, rows=self.rows[indices], labels=self.labels[indices], keys=self.keys[indices])
-
-
-class Parts(NamedTuple):
-    classes: tuple[str, ...]
-    train: ImageSplit
-    valid: ImageSplit | None = None
-    test: ImageSplit | None = None
 
 
 class ImageData(Data):
     """A subclass supplies `load`."""
 
     modality = "images"
+    copies: ClassVar[Scope] = "everywhere"
+    """Where copies are looked for. A benchmark keeps its published test split whole, so that scores compare."""
+    drop_copies = True
+    """Whether a given validation or test split loses the images that an earlier split has."""
 
-    def __init__(self, batch_size: int, image_size: int | None, seed: int, flip: bool, shift: float) -> None:
+    def __init__(self, batch_size: int, image_size: ImageSize, seed: int, flip: bool, shift: float) -> None:
         super().__init__(batch_size, seed)
         self.image_size = image_size
         self.flip = flip
@@ -90,22 +53,35 @@ class ImageData(Data):
 
     def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Each channel's mean and standard deviation over the training images."""
-        step = -(-len(train) // STREAMED_SAMPLE) if train.streaming else 1
-        rows = train.rows[::step]
+        rows = train.rows
         counts = np.zeros((train.pixels.shape[0], 256))
         # Histograms are exact, so that every machine and thread count finds the same numbers.
-        for start in range(0, len(rows), 256):
-            for channel, values in enumerate(train.pixels.read(rows[start : start + 256], CPU, None).unbind(1)):
+        for piece in pieces(len(rows), train.pixels.shape):
+            for channel, values in enumerate(train.pixels.read(rows[piece], CPU, None).unbind(1)):
                 counts[channel] += torch.bincount(values.flatten(), minlength=256).numpy()
         levels, shares = np.arange(256) / 255, counts / counts.sum(1, keepdims=True)
         mean = (shares * levels).sum(1)
         std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1))
         return tuple(mean.round(6).tolist()), tuple(np.where(std > 1e-3, std, 1).round(6).tolist())
 
+    def warn(self, *messages: str) -> None:
+        for message in map(printable, messages):
+            log.warning(message)
+            self.warnings.append(message)
+
     @cached_property
     def _parts(self) -> Parts:
-        parts = self.load()
-        require_per_class(parts.train.labels, parts.train.keys, parts.classes, 2 if parts.valid is None else 1)
+        parts, scope = self.load(), self.copies
+        if self.legacy:
+            scope = "nowhere" if parts.test_seed is None else "equal pixels"
+        parts, warnings = separate(parts, scope, self.drop_copies)
+        self.warn(*warnings)
+        train, carves = parts.train, parts.test is None and parts.test_seed is not None
+        assert train.groups is not None
+        require_per_class(train.labels, train.groups, parts.classes, 1 + carves + (parts.valid is None))
+        if carves:
+            stays, held = self._split(train, TEST_FRACTION, 1, [_TEST, parts.test_seed or 0])
+            parts = parts._replace(train=stays, test=held)
         return parts
 
     @cached_property
@@ -113,48 +89,43 @@ class ImageData(Data):
         train = self._parts.train
         return Task(train.pixels.shape, self._parts.classes, *self.normalisation(train))
 
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        parts = self._parts
+        channels, height, width = parts.train.pixels.shape
+        given = parts.preprocessing or Preprocessing(shape=(channels, height, width))
+        return replace(given, classes=parts.classes, exports_scale=not self.legacy)  # type: ignore[type-var]
+
     @property
     def test(self) -> ImageSplit | None:
         return None if self._parts.test is None else self._configured(self._parts.test)
 
     def holdout(self, fraction: float, subsample: float = 1.0) -> tuple[ImageSplit, ImageSplit | None]:
-        train, valid = self._parts.train, self._parts.valid
-        rng = np.random.default_rng([_HOLDOUT, self.seed])
-        stays, held = stratify(train.labels, train.keys, fraction if valid is None else 0, subsample, rng)
-        if len(held):
-            valid = train.subset(held)
-        return self._configured(train.subset(stays)), None if valid is None else self._configured(valid)
+        valid = self._parts.valid
+        train, held = self._split(self._parts.train, fraction if valid is None else 0, subsample, [_HOLDOUT, self.seed])
+        valid = held if len(held) else valid
+        return self._configured(train), None if valid is None else self._configured(valid)
 
     def fingerprint(self) -> str:
-        content = [None if split is None else digest(split.keys, split.labels) for split in self._parts[1:]]
-        return digest(self.task, content, self.batch_size, self.seed, self.flip, float(self.shift))
+        parts = self._parts
+        splits = (parts.train, parts.valid, parts.test)
+        content = [None if split is None else digest(split.keys, split.labels) for split in splits]
+        known = digest(self.task, content, self.batch_size, self.seed, self.flip, float(self.shift))
+        return known if self.legacy else READING + digest(known, parts.train.groups)
+
+    def _split(
+        self, split: ImageSplit, fraction: float, subsample: float, seeds: list[int]
+    ) -> tuple[ImageSplit, ImageSplit]:
+        assert split.groups is not None
+        divide = stratify if self.legacy else stratify_groups
+        stays, held = divide(split.labels, split.groups, fraction, subsample, np.random.default_rng(seeds))
+        return split.subset(stays), split.subset(held)
 
     def _configured(self, split: ImageSplit) -> ImageSplit:
-        return replace(split, augmentation=Augmentation(self.flip, self.shift, fill=self.task.mean))
+        augmentation = replace(split.augmentation, flip=self.flip, shift=self.shift, fill=self.task.mean)
+        return replace(split, augmentation=augmentation)
 
 
 def with_test(parts: Parts, seed: int) -> Parts:
-    """Carve a test split from the training images, unless there is one."""
-    if parts.test is not None:
-        return parts
-    train = parts.train
-    require_per_class(train.labels, train.keys, parts.classes, 3 if parts.valid is None else 2)
-    stays, held = stratify(train.labels, train.keys, TEST_FRACTION, 1, np.random.default_rng([_TEST, seed]))
-    return parts._replace(train=train.subset(stays), test=train.subset(held))
-
-
-def without_leaks(parts: Parts) -> Parts:
-    """Keep an image only in the first of train, valid and test that has it, so that test never alters the others."""
-    seen = parts.train.keys
-    later: list[ImageSplit | None] = []
-    for name, split in (("validation", parts.valid), ("test", parts.test)):
-        if split is not None:
-            leaked = np.isin(split.keys, seen)
-            if leaked.all():
-                raise InputError(f"Every {name} image is a copy of one in an earlier split. Remove the {name} split.")
-            if leaked.any():
-                log.warning(f"Left out {leaked.sum()} of {len(split)} {name} images: copies of an earlier split's.")
-            split = split.subset(np.flatnonzero(~leaked))
-            seen = np.concatenate([seen, split.keys])
-        later.append(split)
-    return Parts(parts.classes, parts.train, *later)
+    """Have a test split carved from the training images, unless there is one."""
+    return parts._replace(test_seed=seed)

@@ -21,6 +21,19 @@ COLUMNS = {
 }
 
 
+def refuse_other_downloads(path: Path) -> None:
+    """The benchmarks' single files are pickles of many gigabytes, which can only be read whole."""
+    if path.suffix.lower() not in (".pbz2", ".pickle", ".pkl", ".pth", ".pt", ".tar"):
+        return
+    if (path.parent / "meta.pickle.pbz2").is_file():
+        raise InputError(f"{path} is one file of NATS-Bench. Set evaluator.path to its folder, {path.parent}.")
+    raise InputError(
+        f"{path} is an archive, or a whole benchmark in one pickle, which lnas does not read. Unpack "
+        "NATS-tss-v1_0-3ffb9-simple.tar, a download of https://github.com/D-X-Y/NATS-Bench with all NAS-Bench-201 "
+        "cells, and set evaluator.path to that folder."
+    )
+
+
 class Nats:
     """A record is read when its cell is first asked for."""
 

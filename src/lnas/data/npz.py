@@ -1,19 +1,23 @@
 """Images in one NumPy archive, laid out as MedMNIST publishes them."""
 
-import logging
 import zipfile
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from lnas.core.errors import InputError
-from lnas.core.settings import Natural, checked
+from lnas.core.settings import Count, Natural, checked
+from lnas.data.archive import Stored
 from lnas.data.base import Location, existing
-from lnas.data.images import BatchSize, ImageData, ImageSplit, Parts, Shift, Side, with_test, without_leaks
+from lnas.data.depth import Depth
+from lnas.data.files import bands_last
+from lnas.data.images import BatchSize, ImageData, ImageSize, Shift, with_test
+from lnas.data.pixels import pieces, planar, require_room
+from lnas.data.preprocessing import Preprocessing
+from lnas.data.splits import ImageSplit, Parts, sides
 from lnas.data.stratify import listing
-
-log = logging.getLogger(__name__)
+from lnas.data.survey import within
 
 _SPLITS = ("train", "val", "test")
 _ALIASES = {"valid": "val", "validation": "val"}
@@ -25,83 +29,133 @@ class Npz(ImageData):
         self,
         path: Location = None,
         batch_size: BatchSize = 64,
-        image_size: Side | None = None,
+        image_size: ImageSize = None,
         seed: Natural = 0,
         flip: bool = False,
         shift: Shift = 0.125,
+        channels: Count | None = None,
+        drop_copies: bool = True,
     ) -> None:
         super().__init__(batch_size, image_size, seed, flip, shift)
         self.path = path
+        self.channels = channels
+        self.drop_copies = drop_copies
 
     def load(self) -> Parts:
         path = existing(self.path, "an .npz file with the keys train_images and train_labels")
-        return read_npz(path, self.image_size, self.seed)
+        return with_test(read_npz(path, self.image_size, self.channels, self.legacy), self.seed)
 
 
-def read_npz(path: Path, side: int | None, seed: int, largest: int | None = None) -> Parts:
-    """Without `side`, images keep their size unless it exceeds `largest`."""
+def read_npz(path: Path, size: ImageSize, channels: int | None, legacy: bool, largest: int | None = None) -> Parts:
+    """Without `size`, images keep theirs unless they have more pixels than a square of side `largest`."""
     try:
-        arrays = _arrays(path)
-        images = {name: _images(f"{name}_images", pair[0]) for name, pair in arrays.items()}
-        labels = {name: _labels(f"{name}_labels", pair[1], len(images[name])) for name, pair in arrays.items()}
-        shape = images["train"].shape[1:]
-        if side is None and largest and max(shape[:2]) > largest:
-            side = largest
-        values = np.unique(labels["train"])
-        classes = tuple(map(str, values.tolist()))
-        low, high = _range(images["train"])
-        splits = {}
-        for name in arrays:
-            if images[name].shape[1:] != shape:
-                raise InputError(f"{name}_images are shaped {images[name].shape[1:]}, but train_images {shape}.")
-            if unknown := sorted(set(labels[name].tolist()) - set(values.tolist())):
-                raise InputError(f"{name}_labels has classes that train_labels lacks: {listing(unknown)}.")
-            splits[name] = ImageSplit.of(_bytes(images[name], low, high), np.searchsorted(values, labels[name]), side)
-        return with_test(without_leaks(Parts(classes, splits["train"], splits.get("val"), splits.get("test"))), seed)
+        with zipfile.ZipFile(path) as archive:
+            arrays = _arrays(archive)
+            images = {name: _Images(found["images"], channels) for name, found in arrays.items()}
+            train = images["train"]
+            for other in images.values():
+                if other.shape != train.shape:
+                    raise InputError(f"{other.key} are shaped {other.shape}, but train_images {train.shape}.")
+            labels = {
+                name: _labels(found["labels"].key, found["labels"].whole(), images[name].count)
+                for name, found in arrays.items()
+            }
+            values = np.unique(labels["train"])
+            for name, own in labels.items():
+                if unknown := sorted(set(own.tolist()) - set(values.tolist())):
+                    raise InputError(f"{name}_labels has classes that train_labels lacks: {listing(unknown)}.")
+            preprocessing = _preprocessing(train, size, channels, legacy, largest)
+            splits = {
+                name: ImageSplit.in_memory(
+                    planar(own.as_bytes(preprocessing.depth or Depth(), strict=not legacy), own.count, preprocessing),
+                    np.searchsorted(values, labels[name]),
+                    _groups(arrays[name].get("groups"), own.count),
+                )
+                for name, own in images.items()
+            }
+    except (zipfile.BadZipFile, IsADirectoryError) as error:
+        raise InputError(f"{path} is not a complete .npz file. For a folder of images, use data=folder.") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    classes = tuple(map(str, values.tolist()))
+    return Parts(classes, splits["train"], splits.get("val"), splits.get("test"), preprocessing)
 
 
-def _arrays(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    if not zipfile.is_zipfile(path):
-        raise InputError("This is not a complete .npz file. For a folder of images, use data=folder.")
-    with np.load(path, allow_pickle=False) as archive:
-        keys = {}
-        for key in archive.files:
-            split, _, kind = key.lower().partition("_")
-            keys[f"{_ALIASES.get(split, split)}_{kind}"] = key
-        arrays = {}
-        for name in _SPLITS:
-            pair = (f"{name}_images", f"{name}_labels")
-            missing = [key for key in pair if key not in keys]
-            if len(missing) == 2 and name != "train":
-                continue
-            if missing:
-                raise InputError(f"It lacks {' and '.join(missing)}. Its keys are {listing(archive.files)}.")
+class _Images:
+    def __init__(self, stored: Stored, channels: int | None) -> None:
+        if len(stored.shape) not in (3, 4) or 0 in stored.shape or stored.dtype.kind not in "buif":
+            raise InputError(
+                f"{stored.key} is {stored.dtype} shaped {stored.shape}. "
+                "Expected numbers shaped (N, H, W), (N, H, W, C) or (N, C, H, W)."
+            )
+        self.stored, self.channels, self.key, self.count = stored, channels, stored.key, stored.shape[0]
+        self.shape = self._bands_last(np.broadcast_to(0, stored.shape)).shape[1:]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        """Pieces shaped (n, H, W, B)."""
+        start = 0
+        for piece in self.stored.pieces():
+            if piece.dtype.kind == "f" and not np.isfinite(piece).all():
+                first = start + np.argwhere(~np.isfinite(piece))[0, 0]
+                raise InputError(f"{self.key} holds NaN or infinity, first in image {first}.")
+            yield self._bands_last(piece)
+            start += len(piece)
+
+    def as_bytes(self, depth: Depth, strict: bool) -> Iterator[np.ndarray]:
+        for piece in self:
             try:
-                arrays[name] = archive[keys[pair[0]]], archive[keys[pair[1]]]
-            except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise InputError(
-                    f"{' or '.join(pair)} cannot be read ({error}). Save arrays of numbers or strings, not of objects."
-                ) from error
+                yield depth.to_bytes(piece, strict and not self.key.lower().startswith("train"))
+            except ValueError as error:
+                raise InputError(f"{self.key} is not on the scale of train_images: {error}.") from error
+
+    def _bands_last(self, images: np.ndarray) -> np.ndarray:
+        return images[..., None] if images.ndim == 3 else bands_last(images, self.channels)
+
+
+def _preprocessing(
+    train: _Images, size: ImageSize, channels: int | None, legacy: bool, largest: int | None
+) -> Preprocessing:
+    height, width, bands = train.shape
+    if size is None and largest and max(height, width) > largest:
+        size = largest if legacy else within(height, width, 1, largest)
+    channels = channels or (3 if legacy and bands == 4 else bands)
+    if channels != bands and (channels not in (1, 3) or bands > 4):
+        raise InputError(f"data.channels={channels} cannot be made from {bands} bands.")
+    shape = (channels, *sides(size or (height, width)))
+    require_room(train.count, shape)  # Before the pass that finds the range.
+    if legacy:
+        depth = Depth.legacy(train)
+    elif train.stored.dtype == np.uint8 and any(piece.max() > 1 for piece in train):
+        depth = Depth()
+    else:
+        parts = train if channels == bands else (piece[..., None] for piece in train)
+        depth = Depth.of(parts, len(pieces(train.count, train.shape)))
+    return Preprocessing(shape=shape, depth=depth)
+
+
+def _arrays(archive: zipfile.ZipFile) -> dict[str, dict[str, Stored]]:
+    """Each split's images, labels and any groups."""
+    names: dict[str, dict[str, str]] = {split: {} for split in _SPLITS}
+    for name in archive.namelist():
+        split, _, kind = name.lower().removesuffix(".npy").partition("_")
+        if kind in ("images", "labels", "groups"):
+            names.get(_ALIASES.get(split, split), {})[kind] = name
+    arrays = {}
+    for split, found in names.items():
+        if found or split == "train":
+            if missing := [f"{split}_{kind}" for kind in ("images", "labels") if kind not in found]:
+                keys = [name.removesuffix(".npy") for name in archive.namelist()]
+                raise InputError(f"It lacks {' and '.join(missing)}. Its keys are {listing(keys)}.")
+            arrays[split] = {kind: Stored(archive, name) for kind, name in found.items()}
     return arrays
 
 
-def _images(key: str, images: np.ndarray) -> np.ndarray:
-    """As (N, H, W, C)."""
-    shape = images.shape
-    if images.ndim == 3:
-        images = images[..., None]
-    elif images.ndim == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3):
-        images = images.transpose(0, 2, 3, 1)
-    if images.ndim != 4 or images.shape[3] not in (1, 3, 4) or not images.size or images.dtype.kind not in "buif":
-        raise InputError(
-            f"{key} is {images.dtype} shaped {shape}. Expected numbers shaped (N, H, W), or (N, H, W, C) "
-            "or (N, C, H, W) with 1 or 3 channels."
-        )
-    if images.dtype.kind == "f" and not np.isfinite(images).all():
-        raise InputError(f"{key} holds NaN or infinity, first in image {np.argwhere(~np.isfinite(images))[0, 0]}.")
-    return images
+def _groups(stored: Stored | None, count: int) -> np.ndarray | None:
+    if stored is None:
+        return None
+    if stored.shape not in ((count,), (count, 1)):
+        raise InputError(f"{stored.key} is shaped {stored.shape}. Expected one group per image: ({count},).")
+    return stored.whole().reshape(count).astype(object)
 
 
 def _labels(key: str, labels: np.ndarray, count: int) -> np.ndarray:
@@ -115,20 +169,3 @@ def _labels(key: str, labels: np.ndarray, count: int) -> np.ndarray:
             raise InputError(f"{key} holds fractions or NaN. Classes are whole numbers or strings.")
         return labels.astype(np.int64)
     return labels
-
-
-def _range(train: np.ndarray) -> tuple[float, float]:
-    """The values that stand for black and for white."""
-    low, high = float(train.min()), float(train.max())
-    if low >= 0 and high <= 1:
-        return 0, 1
-    if low >= 0 and high <= 255 and (train.dtype.kind != "f" or high >= 128):
-        return 0, 255
-    log.warning(f"Pixels run from {low:g} to {high:g}. That range becomes 0 to 1: scale the model's inputs alike.")
-    return low, high if high > low else low + 1
-
-
-def _bytes(images: np.ndarray, low: float, high: float) -> np.ndarray:
-    if images.dtype == np.uint8 and (low, high) == (0, 255):
-        return images
-    return ((images.astype(np.float32) - low) * (255 / (high - low))).round().clip(0, 255).astype(np.uint8)

@@ -6,7 +6,7 @@ pointers, and a dtype's pickled state can add object fields to it later. The fil
 
 import bz2
 import pickle
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,20 @@ class _Array(np.ndarray):
         super().__setstate__((*head, _plain(dtype), fortran, content))  # type: ignore[arg-type]
 
 
+class Sparse:
+    """The fields of a SciPy CSR matrix, whose own code would trust its indices."""
+
+    _shape: tuple[int, int]
+    data: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+
+    def dense(self) -> np.ndarray:
+        result = np.zeros(self._shape, self.data.dtype)
+        np.add.at(result, (np.repeat(np.arange(len(result)), np.diff(self.indptr)), self.indices), self.data)
+        return result
+
+
 def _plain(dtype: object) -> np.dtype:
     if not isinstance(dtype, _Dtype):
         raise pickle.UnpicklingError("an array has no valid type")
@@ -48,6 +62,8 @@ def _from_buffer(content: bytes, dtype: _Dtype, shape: tuple[int, ...], order: A
 
 _ALLOWED: dict[str, Any] = {
     "collections.OrderedDict": OrderedDict,
+    "collections.defaultdict": lambda factory=None: defaultdict(list),
+    "builtins.list": list,
     "builtins.set": set,
     "builtins.frozenset": frozenset,
     # Protocol 2 writes bytes through these two.
@@ -58,6 +74,8 @@ _ALLOWED: dict[str, Any] = {
     "numpy.core.multiarray._reconstruct": lambda *placeholders: _Array(0, np.uint8),
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,
+    "scipy.sparse.csr.csr_matrix": Sparse,
+    "scipy.sparse._csr.csr_matrix": Sparse,
 }
 
 
@@ -70,7 +88,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> Any:
-    """Plain containers, NumPy arrays and NumPy scalars. A `.pbz2` file is decompressed first."""
+    """Plain containers, NumPy arrays and scalars, and `Sparse`. A `.pbz2` file is decompressed first."""
     try:
         with bz2.open(path) if path.suffix == ".pbz2" else path.open("rb") as file:
             return _Unpickler(file, encoding="latin1").load()

@@ -1,6 +1,7 @@
 """Where the pixels of an image data set are kept: in one array, or in their files."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +9,17 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
+from lnas.core import memory
 from lnas.data.base import send
-from lnas.data.files import Size, read_image, to_array
+from lnas.data.files import THREADS
+from lnas.data.preprocessing import Preprocessing
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_PIECE = 2**22
 
 
 class Pixels(Protocol):
@@ -48,20 +52,19 @@ class Files:
 
     streaming = True
 
-    def __init__(self, paths: Sequence[str], channels: int, size: Size) -> None:
+    def __init__(self, paths: Sequence[str], preprocessing: Preprocessing) -> None:
         self.paths = paths
-        self.channels = channels
-        self.size = size
-        self.shape: tuple[int, ...] = (channels, *size)
+        self.preprocessing = preprocessing
+        self.shape: tuple[int, ...] = preprocessing.shape
 
     def read(self, rows: np.ndarray, device: torch.device, rng: np.random.Generator | None) -> Tensor:
-        images = in_threads(lambda row: read_image(self.paths[row], self.channels, self.size), rows)
+        images = in_threads(lambda row: self.preprocessing.read(self.paths[row]), rows)
         return send(np.stack(images), device)
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Pillow releases the interpreter's lock while it decodes and resizes, so threads do run in parallel."""
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(THREADS, os.cpu_count() or 1)) as pool:
         return list(pool.map(function, items))
 
 
@@ -71,13 +74,24 @@ def content_keys(items: Iterable[np.ndarray | bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
-def planar(images: np.ndarray, side: int | None) -> np.ndarray:
-    """uint8 (N, H, W, C) as (N, C, H, W), resized and rid of transparency exactly as a file would be."""
-    count, height, width, channels = images.shape
-    size = (side, side) if side else (height, width)
-    if size == (height, width) and channels != 4:
-        return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
-    result = np.empty((count, min(channels, 3), *size), np.uint8)
-    for target, image in zip(result, images, strict=True):
-        target[:] = to_array(Image.fromarray(image[..., 0] if channels == 1 else image), len(target), size)
+def pieces(count: int, shape: Sequence[int]) -> list[slice]:
+    """Of `count` images, so that each piece takes some tens of megabytes even as floats."""
+    step = min(1024, max(1, _PIECE // math.prod(shape)))
+    return [slice(start, min(count, start + step)) for start in range(0, count, step)]
+
+
+def require_room(count: int, shape: Sequence[int]) -> None:
+    what = f"{count:,} images of {' × '.join(map(str, shape))}"
+    memory.require(count * math.prod(shape), what, "Set a smaller data.image_size, or stream files with data=folder.")
+
+
+def planar(parts: Iterable[np.ndarray], count: int, preprocessing: Preprocessing) -> np.ndarray:
+    """`count` uint8 images, from parts shaped (n, H, W, B) to (N, C, H, W), exactly as files would be."""
+    channels, height, width = preprocessing.shape
+    require_room(count, preprocessing.shape)
+    result, start = np.empty((count, *preprocessing.shape), np.uint8), 0
+    for part in parts:
+        fits = part.shape[1:] == (height, width, channels)
+        result[start : start + len(part)] = np.moveaxis(part, 3, 1) if fits else [*map(preprocessing.from_bytes, part)]
+        start += len(part)
     return result

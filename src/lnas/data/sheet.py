@@ -1,15 +1,14 @@
 """A CSV of architectures and their scores, as a script or a spreadsheet saves it."""
 
-import csv
-import gzip
 import logging
 import re
-import zlib
 from pathlib import Path
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 from lnas.data.base import digest
+from lnas.data.csvfile import column_name, position, read_rows, under
+from lnas.data.nats import refuse_other_downloads
 
 log = logging.getLogger(__name__)
 
@@ -19,24 +18,13 @@ _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _BLANK = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 
-def column_name(text: str) -> str:
-    """Letter case, spacing and a unit of percent do not tell columns apart."""
-    return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
-
-
 class Sheet:
     """The whole file is in memory. A column is converted and checked when it is first used."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-                lines = file.readlines()
-            self._read(lines)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-        except (OSError, EOFError, zlib.error, csv.Error) as error:
-            raise InputError(f"{path} cannot be read: {error}.") from error
+        refuse_other_downloads(path)
+        self._read()
         self._values: dict[str, dict[str, float]] = {}
 
     def cells(self, column: str) -> list[str]:
@@ -58,68 +46,42 @@ class Sheet:
     def fingerprint(self, column: str) -> str:
         return digest(column, list(self._column(column).items()))
 
-    def _read(self, lines: list[str]) -> None:
-        start, delimiter, self._header = self._find_header(lines)
+    def _read(self) -> None:
+        found = read_rows(self.path, lambda field: column_name(field) == "arch")
+        if found is None:
+            raise InputError(
+                f"{self.path} has no header with a column called arch and a column of scores, "
+                "separated by commas, semicolons or tabs."
+            )
+        rows, start = found
+        self._header = [column_name(field) for field in rows[start][1]]
         self.columns = tuple(name for name in self._header if name not in ("", "arch"))
-        width, arch = len(self._header), self._position("arch")
+        arch = position(self._header, "arch", self.path)
         self._rows: list[tuple[int, str, list[str]]] = []
-        reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-        for row in reader:
-            line = start + 1 + reader.line_num
-            if not any(map(str.strip, row)):
-                continue
-            if any(map(str.strip, row[width:])):
-                raise InputError(
-                    f"{self.path}, line {line}: {len(row)} fields under {width} headings. "
-                    f"Put quotes around a field that holds {delimiter!r}."
-                )
-            row += [""] * (width - len(row))
-            cell = row[arch].strip()
-            if not cell:
+        for line, row in under(self._header, arch, rows[start + 1 :], self.path):
+            if not (cell := row[arch]):
                 raise InputError(f"{self.path}, line {line}: arch is empty. Remove rows of totals, units and notes.")
             if not _CANONICAL.fullmatch(cell):
-                if column_name(cell) == "arch":  # Joined files repeat the header.
-                    if [column_name(name) for name in row[:width]] != self._header:
-                        raise InputError(f"{self.path}, line {line}: a second header differs from the first.")
-                    continue
                 try:
                     cell = str(Architecture.parse(cell))
                 except InputError as error:
                     raise InputError(f"{self.path}, line {line}, column arch: {error}") from error
             self._rows.append((line, cell, row))
 
-    def _find_header(self, lines: list[str]) -> tuple[int, str, list[str]]:
-        """The first line with a field called arch. It also tells the delimiter; titles above it are skipped."""
-        for number, line in enumerate(lines[:50]):
-            for delimiter in ",;\t":
-                fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                names = [column_name(field) for field in fields]
-                if "arch" in names and len(names) > 1:
-                    return number, delimiter, names
-        raise InputError(
-            f"{self.path} has no header with a column called arch and a column of scores, "
-            "separated by commas, semicolons or tabs."
-        )
-
-    def _position(self, column: str) -> int:
-        if self._header.count(column) > 1:
-            raise InputError(f"{self.path} has more than one column called {column}.")
-        return self._header.index(column)
-
     def _column(self, column: str) -> dict[str, float]:
         if column in self._values:
             return self._values[column]
-        position, percent = self._position(column), False
+        place, percent = position(self._header, column, self.path), False
         values: dict[str, float] = {}
         for line, cell, row in self._rows:
-            text = row[position].strip().lower()
+            text = row[place].lower()
             if text in _BLANK:
                 continue
             # No metric reaches a thousand, so a comma can only be the decimal mark.
             number = text.removesuffix("%").strip()
             if not _NUMBER.fullmatch(number) or (value := float(number.replace(",", "."))) > 100:
                 raise InputError(
-                    f"{self.path}, line {line}: {column} is {row[position]!r}, not a metric from 0 to 1 or to 100 %."
+                    f"{self.path}, line {line}: {column} is {row[place]!r}, not a metric from 0 to 1 or to 100 %."
                 )
             if values.setdefault(cell, value) != value:
                 raise InputError(f"{self.path}, line {line}: {cell} appears again with another {column}. Keep one.")

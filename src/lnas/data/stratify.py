@@ -1,4 +1,4 @@
-"""Seeded splits by class that keep the copies of an image together."""
+"""Seeded splits by class that keep the copies of an image, and any other group, together."""
 
 from collections.abc import Sequence
 
@@ -29,16 +29,40 @@ def stratify(
     return np.flatnonzero(stays[group]), np.flatnonzero(held[group])
 
 
-def require_per_class(labels: np.ndarray, keys: np.ndarray, classes: Sequence[str], least: int) -> None:
+def stratify_groups(
+    labels: np.ndarray, groups: np.ndarray, fraction: float, subsample: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `stratify`, where a group may hold several classes. It counts for the one that the fewest groups have."""
+    _, group = np.unique(groups, return_inverse=True)
+    width = labels.max() + 1
+    rarity = _groups_per_class(labels, groups, width)[labels] * width + labels
+    rarest = np.full(group.max() + 1, rarity.max())
+    np.minimum.at(rarest, group, rarity)
+    stays, held = stratify(rarest[group] % width, group, fraction, subsample, rng)
+    for label in np.setdiff1d(labels, labels[stays]):
+        if label not in labels[stays]:  # The group of an earlier class may have brought it back.
+            members = np.flatnonzero(group == group[np.argmax(labels == label)])
+            stays, held = np.union1d(stays, members), np.setdiff1d(held, members)
+    if fraction and not len(held):
+        raise InputError("No group can be held out without taking a class from training. Add groups.")
+    return stays, held
+
+
+def _groups_per_class(labels: np.ndarray, groups: np.ndarray, classes: int) -> np.ndarray:
+    pairs = np.unique(np.unique(groups, return_inverse=True)[1] * classes + labels)
+    return np.bincount(pairs % classes, minlength=classes)
+
+
+def require_per_class(labels: np.ndarray, groups: np.ndarray, classes: Sequence[str], least: int) -> None:
     """Name the classes that have fewer than `least` distinct items."""
     if len(classes) < 2:
         raise InputError(f"Classification needs at least two classes, but there is only {', '.join(classes)}.")
-    counts = np.bincount(labels[np.unique(keys, return_index=True)[1]], minlength=len(classes))
+    counts = _groups_per_class(labels, groups, len(classes))
     small = [f"{name!r} has {count}" for name, count in zip(classes, counts, strict=True) if count < least]
     if small:
         raise InputError(
             f"Each class needs at least {least} distinct images to be split, but {listing(small)}. "
-            "Copies count once, even across classes. Add images, or remove the class."
+            "The copies of an image count once, and so does a group (see data.groups). Add images, or remove the class."
         )
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from lnas.core.architecture import Architecture
@@ -18,8 +19,6 @@ _VALID = re.compile(r"(?<![a-z])val(idation|id)?(?![a-z])")
 class Table:
     """One column of NATS-Bench's `-simple` folder or of a CSV, as a metric from 0 to 1 where higher is better."""
 
-    _architectures: list[Architecture] | None
-
     def __init__(self, path: Path | str, score: str) -> None:
         self.path = Path(path).expanduser()
         if not self.path.exists():
@@ -33,16 +32,27 @@ class Table:
         other._choose(name)
         return other
 
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __contains__(self, architecture: Architecture) -> bool:
+        return str(architecture) in self._cells
+
+    def __iter__(self) -> Iterator[Architecture]:
+        return map(Architecture.parse, self._cells)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._source.columns)
+
     @property
     def architectures(self) -> list[Architecture]:
         """Those that have a score, in the file's order."""
-        if self._architectures is None:
-            self._architectures = [Architecture.parse(cell) for cell in self._source.cells(self.name)]
-        return self._architectures
+        return list(self)
 
     @property
     def space(self) -> str:
-        return Architecture.parse(next(iter(self._source.cells(self.name)))).space
+        return next(iter(self)).space
 
     @property
     def task(self) -> Task:
@@ -67,7 +77,7 @@ class Table:
         return self._source.fingerprint(self.name)
 
     def _choose(self, score: str) -> None:
-        name, columns = column_name(score), self._source.columns
+        name, columns = column_name(score), self.columns
         allowed = [column for column in columns if not _TEST.search(column)]
         if name not in columns:
             raise InputError(f"{self.path} has no score column called {score}. {suggest(name, allowed)}")
@@ -78,12 +88,12 @@ class Table:
             )
         self.name = name
         self.test_name = _matching_test(name, [column for column in columns if column not in allowed])
-        self._architectures = None
+        self._cells = dict.fromkeys(self._source.cells(name))
+        if not self._cells:
+            raise InputError(f"{self.path} has no values in the column {name}.")
         self._tested: set[str] | None = None
         if isinstance(self._source, Sheet):
             # Converting both columns now reports a bad value before the search, not after it.
-            if not self._source.cells(name):
-                raise InputError(f"{self.path} has no values in the column {name}.")
             self._tested = set(self._source.cells(self.test_name)) if self.test_name else None
 
 

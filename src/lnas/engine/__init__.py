@@ -3,5 +3,6 @@
 On a CPU, PyTorch spends most of a cell's time moving narrow tensors between thousands of small kernels.
 The engine traces the network's own `forward` into a tape of steps (`trace`), lays the tape out in one buffer
 (`layout`), and runs it with Numba kernels that hold one pixel of 8 or 16 images in each register (`loops`, `sweeps`).
-A network that cannot be traced, and any other device, runs eagerly through the same `Executor`.
+It takes only modules on its list (`trust`), and compares each kind with PyTorch first (`check`). Any other network,
+and any other device, runs eagerly through the same `Executor`.
 """

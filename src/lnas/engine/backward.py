@@ -56,8 +56,10 @@ def _sum(t: Tape, step: Any, channel: int, block: int, worker: int, taken: int) 
         if not t.open[operand.gate]:
             continue
         if t.gate_grads.size and operand.gate != UNGATED:
-            plain, product = moments(m, taken, value_at(plane, block, worker), step.pixels, splat(1))
-            t.gate_grads[worker, operand.gate] += product * plane.scale + plain * plane.shift
+            plain, product = moments(m, taken, value_at(plane, block, worker), step.pixels, 0.0, 0.0)
+            at = operand.gate * t.gates_block + block * LANES
+            added = fma(product, splat(plane.scale), plain * splat(plane.shift))
+            store(t.gate_grads, at, load(t.gate_grads, at) + added)
         if plane.step >= 0:
             grad, gate = grad_at(plane, block, worker), gate_of(t, operand.gate, block)
             for p in range(0, step.pixels * LANES, LANES):

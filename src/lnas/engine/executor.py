@@ -1,9 +1,11 @@
 """The one way that training and scoring run a network: on the tape where that can be done, and else eagerly."""
 
+import gc
 import logging
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
@@ -11,11 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lnas.core.errors import InputError
+from lnas.core.errors import InputError, TooLargeError
+from lnas.core.memory import amount, available
+from lnas.engine import memory
 from lnas.nn.cell import Gate, Layer, Memo
 from lnas.nn.network import Network
 
 if TYPE_CHECKING:
+    from lnas.engine.plan import Plan
     from lnas.engine.program import Program
 
 Compile = Literal["auto"] | bool
@@ -23,6 +28,7 @@ Coalition = Callable[[np.ndarray], Tensor]
 """Logits on one batch, given a factor for each player's gates: 1 if it is present and 0 if not."""
 
 log = logging.getLogger(__name__)
+UNSUITED = "compile=true, but the engine runs only images, on a CPU, at a precision of 32 bits. Set compile=auto."
 
 
 class Executor:
@@ -41,7 +47,8 @@ class Executor:
         state = self._start(inputs)
         training = network.training
         program = None
-        if training or not torch.is_grad_enabled():
+        # The tape has no gradient in evaluation mode, and none for the images.
+        if not torch.is_grad_enabled() or (training and not state[1].requires_grad):
             program = self._program(state[1], gates is not None, training, training, None)
         if program:
             features = program(state[1], gates)
@@ -51,6 +58,23 @@ class Executor:
             features = network.features(state, rows)
         auxiliary = network.auxiliary(features[0]) if network.auxiliary and training else None
         return network.finish(features[-1], inputs), auxiliary
+
+    def footprint(self, inputs: Any, examples: int, batch: int) -> memory.Footprint:
+        """Of a training step on `batch` examples, from `inputs` with a few `examples`. The network must be training."""
+        x = self._start(inputs)[1]
+        plan = self._plan((batch, *x.shape[1:]), True, True, True, checked=False) if self._compiles(x) else None
+        step = plan.footprint if plan else memory.eager_footprint(self.network, inputs, examples)
+        weights = sum(weight.nbytes for weight in self.network.parameters())
+        return step._replace(fixed=step.fixed + memory.WEIGHT_COPIES * weights)
+
+    def scoring_footprint(self, inputs: Any, batch: int, owners: np.ndarray, batch_statistics: bool) -> int | None:
+        """The engine's buffer for `scoring`, which is held beside the training's. None if the network runs eagerly."""
+        x = self._start(inputs)[1]
+        if not self._compiles(x):
+            return None
+        with _frozen(self.network, batch_statistics):
+            plan = self._plan((batch, *x.shape[1:]), True, batch_statistics, False, owners, checked=False)
+        return plan.footprint.total(batch) if plan else None
 
     @contextmanager
     def scoring(
@@ -113,26 +137,55 @@ class Executor:
     def _program(
         self, x: Tensor, gated: bool, batch_statistics: bool, gradients: bool, owners: np.ndarray | None
     ) -> "Program | None":
-        suits = x.dim() == 4 and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad
-        if not (suits and self.compile) or torch.is_autocast_enabled("cpu"):
+        if not self._compiles(x):
             return None
-        # Numba takes half a second to import, which a run on a GPU or on a table need not pay.
-        from lnas.engine.program import Program, blocks_for
-        from lnas.engine.trace import UntraceableError
+        from lnas.engine.program import Program
 
         key = (x.shape[1:], gated, batch_statistics, gradients, owners is None)
-        if key not in self.programs or self.programs[key].blocks < blocks_for(len(x)):
-            start = time.perf_counter()
-            try:
-                self.programs[key] = Program(self.network, x.shape, gated, batch_statistics, gradients, owners)
-            except UntraceableError as error:
-                if self.compile is True:
-                    raise InputError(f"compile=true, but the network uses {error}. Set compile=auto.") from error
-                log.info("The network runs eagerly, which is slower, because it uses %s.", error)
-                self.compile = False
-                return None
-            self.compile_seconds += time.perf_counter() - start
-        return self.programs[key]
+        if key in self.programs and self.programs[key].plan.serves(len(x)):
+            return self.programs[key]
+        self.programs.pop(key, None)  # Its buffer goes before the next is allocated.
+        start = time.perf_counter()
+        if plan := self._plan(x.shape, gated, batch_statistics, gradients, owners):
+            if (need := plan.footprint.total(len(x))) > available():
+                gc.collect()  # An earlier network's buffer may be held only by a cycle of references.
+            if need > (room := available()):
+                raise TooLargeError(
+                    f"A batch of {len(x):,} needs {amount(need)} of memory, and {amount(room)} is free. "
+                    "Use a smaller batch, smaller images or a smaller network."
+                )
+            self.programs[key] = Program(plan)
+        self.compile_seconds += time.perf_counter() - start
+        return self.programs.get(key)
+
+    def _compiles(self, x: Tensor) -> bool:
+        suits = x.dim() == 4 and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if self.compile is True and not suits:
+            raise InputError(UNSUITED)
+        return suits and bool(self.compile)
+
+    def _plan(self, shape: Sequence[int], *options: Any, checked: bool = True) -> "Plan | None":
+        # Numba takes half a second to import, which a run on a GPU or on a table need not pay.
+        from lnas.engine.check import require_agreement
+        from lnas.engine.plan import Plan
+        from lnas.engine.trace import UntraceableError
+
+        try:
+            plan = Plan(self.network, shape, *options)
+            if checked:
+                require_agreement(plan)
+        except UntraceableError as error:
+            if self.compile is True:
+                raise InputError(f"compile=true, but the network uses {error}. Set compile=auto.") from error
+            _say_once(f"The network runs eagerly, which is slower, because it uses {error}.")
+            self.compile = False
+            return None
+        return plan
+
+
+@cache
+def _say_once(message: str) -> None:
+    log.info(message)
 
 
 @contextmanager

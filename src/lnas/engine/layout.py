@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from lnas.engine.lanes import LANES
+from lnas.engine.memory import available
 from lnas.engine.tape import AVERAGE, DENSE, DEPTHWISE, MAXIMUM, PLANE, STEP, TILE, Tape
 from lnas.engine.trace import Trace, Window
 
 SPAN_FLOATS = 1 << 15
 """A 1×1 convolution stages about this much at a time, so that it stays in the second-level cache."""
 RETAINED_FLOATS = 1 << 28
-"""Past a gibibyte, results are recomputed for each coalition, not kept."""
+"""Past a gibibyte, or a quarter of the free memory, results are recomputed for each coalition, not kept."""
 LINE = 16
 
 
@@ -87,6 +88,7 @@ class Layout:
         owners: np.ndarray | None,
     ) -> None:
         self.trace, self.outputs, self.blocks, self.workers = trace, list(outputs), blocks, workers
+        self.gates, self.gradients = gates, gradients
         self.steps, self.planes = np.zeros(len(trace.steps), STEP), np.zeros(trace.planes, PLANE)
         self.shared, self.worker, self.block, self.positions = Arena(), Arena(), Arena(), Arena()
         self.constants: list[tuple[int, np.ndarray]] = []
@@ -100,7 +102,8 @@ class Layout:
         for index in range(len(trace.steps)):
             self._place_stages(index, gradients)
         self._place_planes(image, gradients)
-        self.tape = self._allocate(gates, gradients)
+        self.worker.share("spare", self.spare)
+        self.worker.share("weight gradients", _lines(self.weight_count) * gradients)
 
     def _link(self, colours: int) -> None:
         records, planes = self.steps, self.planes
@@ -133,17 +136,22 @@ class Layout:
         for (index, _), weight in zip(learnt, self.weights, strict=True):
             self.steps["weight"][index] = self.shared.take(weight.numel())
         self.weight_count, self.steps["transposed"] = self.shared.size, -1
-        order = [np.zeros(0, np.int64)]
         for (index, step), weight in zip(learnt, self.weights, strict=True):
             if gradients and step.kind == DENSE and self.sources[index]:
                 self.steps["transposed"][index] = self.shared.take(weight.numel())
-                places = np.arange(weight.numel()).reshape(weight.shape) + self.steps["weight"][index]
-                order.append(places.swapaxes(0, 1).ravel())
-        self.transposition = np.concatenate(order)
         for index, step in enumerate(self.trace.steps):
             if step.kind == AVERAGE and step.weight is not None:
                 self.steps["weight"][index] = at = self.shared.take(step.weight.numel() + 1)
                 self.constants.append((at, step.weight.numpy().ravel()))
+
+    def transposition(self) -> np.ndarray:
+        """For each transposed weight, which follow the others, the place that it is copied from."""
+        order = [np.zeros(0, np.int64)]
+        for step, record in zip(self.trace.steps, self.steps, strict=True):
+            if step.weight is not None and record["transposed"] >= 0:
+                places = np.arange(step.weight.numel()).reshape(step.weight.shape) + record["weight"]
+                order.append(places.swapaxes(0, 1).ravel())
+        return np.concatenate(order)
 
     def _retain(self, owners: np.ndarray) -> None:
         """Keep a step's result if one of its readers depends on a player that it does not depend on."""
@@ -155,7 +163,8 @@ class Layout:
             players.append(mask)
         keep = np.array([any(players[r] != players[i] for r in readers) for i, readers in enumerate(self.readers)])
         sizes = np.array([step.channels * pitch(prod(step.window.output)) for step in self.trace.steps])
-        self.steps["retained"] = keep & (self.blocks * (sizes * keep).cumsum() <= RETAINED_FLOATS)
+        floats = min(RETAINED_FLOATS, available() // 4 // np.float32().itemsize)
+        self.steps["retained"] = keep & (self.blocks * (sizes * keep).cumsum() <= floats)
 
     def _place_stages(self, index: int, gradients: bool) -> None:
         step, record = self.trace.steps[index], self.steps[index]
@@ -185,7 +194,7 @@ class Layout:
         self.addresses = max(self.addresses, terms, (max(inputs, outputs) + 1) * len(shape.taps))
 
     def _place_planes(self, image: tuple[int, int], gradients: bool) -> None:
-        """Until `_allocate`, a plane's address is relative to its block's area, or else to its worker's."""
+        """Until `allocate`, a plane's address is relative to its block's area, or else to its worker's."""
         planes, records, (colours, pixels) = self.planes, self.steps, image
         planes["value"][:colours] = self.block.take(colours * pitch(pixels)) + pitch(pixels) * np.arange(colours)
         planes["value_block"][:colours] = 1
@@ -209,11 +218,10 @@ class Layout:
             for arena, at, size in expiring.pop(index, []):
                 arena.free[size].append(at)
 
-    def _allocate(self, gates: int, gradients: bool) -> Tape:
-        spare = self.worker.share("spare", self.spare)
-        weight_grads = self.worker.share("weight gradients", _lines(self.weight_count) * gradients)
+    def allocate(self) -> Tape:
+        """Call it once."""
         gates_at, gates_block = _lines(self.shared.size), self.blocks * LANES
-        scratch = _lines(gates_at + gates * gates_block)
+        scratch = _lines(gates_at + self.gates * gates_block)
         first_block = scratch + self.workers * self.worker.size
         for name in ("value", "grad"):
             per_block, per_worker = self.planes[f"{name}_block"], self.planes[f"{name}_worker"]
@@ -239,15 +247,15 @@ class Layout:
             ),
             planes=self.planes,
             table=table,
-            open=np.ones(gates, bool),
+            open=np.ones(self.gates, bool),
             sums=np.zeros((self.workers, len(self.planes), 2)),
-            gate_grads=np.zeros((self.workers, 0)),
+            gate_grads=np.zeros(0, np.float32),
             gates=gates_at,
             gates_block=gates_block,
             scratch=scratch,
             worker_size=self.worker.size,
-            spare=spare,
-            weight_grads=weight_grads,
+            spare=self.worker.named["spare"],
+            weight_grads=self.worker.named["weight gradients"],
             addresses=addresses,
             addresses_size=addresses_size,
         )

@@ -153,14 +153,15 @@ def combine(m: ndarray, table: ndarray, sources: int, terms: int, pixels: int, f
 
 
 @kernel
-def moments(m: ndarray, first: int, second: int, pixels: int, mask: Any) -> tuple[float, float]:
-    """Σ first and Σ first × second over two planes, for the lanes of `mask`."""
+def moments(m: ndarray, first: int, second: int, pixels: int, a: float, b: float) -> tuple[Any, Any]:
+    """In each lane, Σ (first − a) and Σ (first − a) × (second − b) over two planes."""
     a0 = a1 = b0 = b1 = splat(0)
+    u, v = splat(-a), splat(-b)
     for p in range(0, (pixels - 1) * LANES, 2 * LANES):
-        x, y = load(m, first + p), load(m, first + p + LANES)
+        x, y = load(m, first + p) + u, load(m, first + p + LANES) + u
         a0, a1 = a0 + x, a1 + y
-        b0, b1 = fma(x, load(m, second + p), b0), fma(y, load(m, second + p + LANES), b1)
+        b0, b1 = fma(x, load(m, second + p) + v, b0), fma(y, load(m, second + p + LANES) + v, b1)
     if pixels % 2:
-        x = load(m, first + (pixels - 1) * LANES)
-        a0, b0 = a0 + x, fma(x, load(m, second + (pixels - 1) * LANES), b0)
-    return total((a0 + a1) * mask), total((b0 + b1) * mask)
+        x = load(m, first + (pixels - 1) * LANES) + u
+        a0, b0 = a0 + x, fma(x, load(m, second + (pixels - 1) * LANES) + v, b0)
+    return a0 + a1, b0 + b1

@@ -7,20 +7,14 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lnas.engine import sweeps
 from lnas.engine.lanes import LANES
-from lnas.engine.layout import Layout, pitch
+from lnas.engine.layout import pitch
+from lnas.engine.plan import MOST_THREADS, Plan, blocks_for
 from lnas.engine.tape import UNGATED
-from lnas.engine.trace import Norm, Trace, UntraceableError, gate
-from lnas.nn.network import Network
-
-MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-
-
-def blocks_for(images: int) -> int:
-    return -(-images // LANES)
+from lnas.engine.trace import Norm
 
 
 def _flat(tensors: Sequence[Any]) -> np.ndarray:
@@ -37,42 +31,15 @@ def _planes(norms: Sequence[Norm]) -> np.ndarray:
 
 
 class Program:
-    """Computes `network.features` for batches up to the size of `shape`, in the mode that the network is in now."""
+    """Allocates a plan's buffer, and computes `network.features` in it."""
 
-    def __init__(
-        self,
-        network: Network,
-        shape: Sequence[int],
-        gated: bool,
-        batch_statistics: bool,
-        gradients: bool,
-        owners: np.ndarray | None = None,
-    ) -> None:
-        trace, self.sides = Trace(batch_statistics), (shape[2], shape[3])
-        image = trace.fresh(shape[1], self.sides)
-        gates: Any = [gate(slot) for slot in range(len(network.edges))] if gated else None
-        norms = [m for m in network.layers.modules() if isinstance(m, nn.BatchNorm2d)]
-        # BatchNorm counts its calls itself, and a trace must not count as one.
-        self.counters: list[Any] = [m.num_batches_tracked for m in norms if m.training and m.track_running_stats]
-        counts = [counter.clone() for counter in self.counters]
-        try:
-            features: Any = network.features((image, image), gates)
-            self.results = [value.copy() for value in features]
-        except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
-            raise UntraceableError(str(error)) from error
-        finally:
-            for counter, count in zip(self.counters, counts, strict=True):
-                counter.copy_(count)
-        firsts = {step.output: index for index, step in enumerate(trace.steps)}
-        self.outputs = np.array([firsts[result.terms[0]["plane"][0]] for result in self.results])
-
-        self.blocks, self.colours, self.batch_statistics = blocks_for(shape[0]), shape[1], batch_statistics
-        self.workers = min(torch.get_num_threads(), MOST_THREADS, self.blocks)
-        rows = 1 + len(network.edges) * gated
-        image_size = (shape[1], prod(self.sides))
-        layout = Layout(trace, image_size, self.outputs.tolist(), rows, self.blocks, self.workers, gradients, owners)
-        self.layout, self.tape = layout, layout.tape
-        self.gates = self.tape.memory[self.tape.gates :][: rows * self.blocks * LANES].reshape(rows, -1)
+    def __init__(self, plan: Plan) -> None:
+        trace, layout = plan.trace, plan.layout
+        self.plan, self.layout, self.results, self.outputs = plan, layout, plan.results, np.array(layout.outputs)
+        self.workers, self.batch_statistics = layout.workers, trace.batch_statistics
+        self.tape, self.transposition = layout.allocate(), layout.transposition()
+        gates = self.tape.memory[self.tape.gates :][: layout.gates * layout.blocks * LANES]
+        self.gates = gates.reshape(layout.gates, -1)
         self.valid, self.stale, self.run = np.zeros((3, len(trace.steps)), bool)
 
         affine = [norm for norm in trace.norms if norm.gamma is not None]
@@ -94,7 +61,7 @@ class Program:
     def load_weights(self) -> None:
         memory, planes, count = self.tape.memory, self.tape.planes, self.layout.weight_count
         memory[:count] = _flat(self.layout.weights)
-        memory[count:][: len(self.layout.transposition)] = memory[self.layout.transposition]
+        memory[count:][: len(self.transposition)] = memory[self.transposition]
         planes["gamma"][self.affine], planes["beta"][self.affine] = _flat(self.gammas), _flat(self.betas)
         if not self.batch_statistics:
             at = self.tracked
@@ -113,8 +80,8 @@ class Program:
             rows[UNGATED + 1 :, : self.images] = gates.reshape(len(gates), gates.size // max(1, len(gates)))
         changed = (rows != self.gates).any(1)
         self.gates[:] = rows
-        # A gate with one number for each image is a dropped path, whose norms must still see the batch.
-        self.tape.open[:] = rows.any(1) | (gates is not None and gates.ndim > 1)
+        # In training, a gate of zero still has a gradient, and the norms behind it must still see the batch.
+        self.tape.open[:] = rows.any(1) | self.layout.gradients | (gates is not None and gates.ndim > 1)
         sweeps.schedule(self.tape, changed, self.outputs, self.valid, self.stale, self.run)
         self._sweep(sweeps.FORWARD if self.batch_statistics else sweeps.BLOCKWISE, self.tape)
         if self.batch_statistics and self.means:
@@ -129,7 +96,7 @@ class Program:
     def backward(self, grads: Sequence[Tensor], of_gates: bool) -> tuple[Tensor | None, list[Tensor]]:
         tape, planes = self.tape, self.tape.planes
         if of_gates:
-            tape = tape._replace(gate_grads=np.zeros((self.workers, len(self.gates))))
+            tape = tape._replace(gate_grads=np.zeros(self.gates.size, np.float32))
         scratch = tape.memory[tape.scratch :][: self.workers * tape.worker_size].reshape(self.workers, -1)
         weight_grads = scratch[:, tape.weight_grads :][:, : self.layout.weight_count]
         weight_grads[:] = planes["grad_gamma"] = planes["grad_beta"] = 0
@@ -137,7 +104,7 @@ class Program:
             self._write("grad", int(result.terms[0]["plane"][0]), grad)
         self._sweep(sweeps.BACKWARD, tape)
         parts = [weight_grads.sum(0), planes["grad_gamma"][self.affine], planes["grad_beta"][self.affine]]
-        gate_grads = torch.from_numpy(tape.gate_grads.sum(0)[UNGATED + 1 :]).float() if of_gates else None
+        gate_grads = torch.from_numpy(tape.gate_grads).view(self.gates.shape) if of_gates else None
         return gate_grads, _shaped(np.concatenate(parts), self.parameters)
 
     def _sweep(self, task: int, tape: Any) -> None:
@@ -155,7 +122,7 @@ class Program:
         for buffers, batch in ((self.means, planes["mean"]), (self.vars, unbiased)):
             old = _flat(buffers)
             torch._foreach_copy_(buffers, _shaped(old + rate * (batch - old), buffers))  # type: ignore[arg-type]
-        torch._foreach_add_(self.counters, 1)
+        torch._foreach_add_(self.plan.counters, 1)
 
     def _view(self, name: str, first: int, channels: int, sides: Sequence[int]) -> Tensor:
         """Consecutive planes, or their gradients, shaped (block, channel, pixel, lane)."""
@@ -178,7 +145,7 @@ class _Function(torch.autograd.Function):
         program.load_weights()
         program.load_images(images)
         results = program.forward(None if gates is None else gates.detach().numpy())
-        context.program, context.passes = program, program.passes
+        context.program, context.passes, context.gates = program, program.passes, getattr(gates, "shape", None)
         return tuple(results)
 
     @staticmethod
@@ -186,4 +153,7 @@ class _Function(torch.autograd.Function):
         if context.program.passes != context.passes:
             raise RuntimeError("The engine keeps one pass at a time. Call backward after each, or set compile=false.")
         gate_grads, parameter_grads = context.program.backward(grads, of_gates=context.needs_input_grad[2])
+        if gate_grads is not None:
+            by_image = gate_grads[UNGATED + 1 :, : context.program.images]
+            gate_grads = by_image.sum_to_size(len(by_image), prod(context.gates[1:])).reshape(context.gates)
         return None, None, gate_grads, *parameter_grads

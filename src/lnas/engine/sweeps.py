@@ -1,23 +1,33 @@
 """Whole passes over the tape. Workers divide the blocks, and meet only where batch statistics make them."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from math import sqrt
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from numba import njit, prange
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from lnas.engine.backward import backward, grad_at
 from lnas.engine.forward import forward, gate_of, value_at
-from lnas.engine.lanes import LANES
+from lnas.engine.lanes import LANES, total
 from lnas.engine.loops import kernel, moments
 from lnas.engine.tape import UNGATED, Tape
 
 BLOCKWISE, FORWARD, GRADIENT_SUMS, BACKWARD = range(4)
 
 
-@njit(cache=True)
+def cached(function: Callable[..., Any]) -> Any:
+    """Compiled once and kept on disk, or compiled in each process if Numba can write nowhere."""
+    dispatcher: Any = njit(function)
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@cached
 def schedule(t: Tape, changed: ndarray, outputs: ndarray, valid: ndarray, stale: ndarray, run: ndarray) -> None:
     """Mark in `run` the steps that the outputs need: none behind a closed gate, and none whose result still holds."""
     for index in range(len(t.steps)):
@@ -43,12 +53,22 @@ def schedule(t: Tape, changed: ndarray, outputs: ndarray, valid: ndarray, stale:
 
 @kernel
 def _add_moments(t: Tape, step: Any, block: int, worker: int, of_gradient: bool) -> None:
+    """Σ x and Σ x², or else Σ gradient and Σ gradient × (x − mean).
+
+    In 32 bits, Σ x² would lose a variance that is small beside the mean. So a plane is summed around its first value,
+    which is put back in 64 bits.
+    """
+    real = gate_of(t, UNGATED, block)
+    count = float64(total(real)) * step.pixels
     for index in range(step.output, step.output + step.channels):
-        value = value_at(t.planes[index], block, worker)
-        first = grad_at(t.planes[index], block, worker) if of_gradient else value
-        plain, product = moments(t.memory, first, value, step.pixels, gate_of(t, UNGATED, block))
-        t.sums[worker, index, 0] += plain
-        t.sums[worker, index, 1] += product
+        plane = t.planes[index]
+        value = value_at(plane, block, worker)
+        first = grad_at(plane, block, worker) if of_gradient else value
+        pivot = 0.0 if of_gradient else float64(t.memory[value])
+        plains, products = moments(t.memory, first, value, step.pixels, pivot, plane.mean if of_gradient else pivot)
+        plain = float64(total(plains * real))
+        t.sums[worker, index, 0] += plain + count * pivot
+        t.sums[worker, index, 1] += total(products * real) + pivot * (2 * plain + count * pivot)
 
 
 @kernel
@@ -92,7 +112,7 @@ def _settle(t: Tape, step: Any, images: int, of_gradient: bool) -> None:
             continue
         if of_gradient:
             inverse = 1 / sqrt(plane.var + plane.eps)
-            plane.grad_beta, plane.grad_gamma = plain, (product - plane.mean * plain) * inverse
+            plane.grad_beta, plane.grad_gamma = plain, product * inverse
             plane.slope = -plane.scale * plane.grad_gamma * inverse / count
             plane.offset = -plane.scale * plain / count - plane.slope * plane.mean
         else:
@@ -105,7 +125,7 @@ def _settle(t: Tape, step: Any, images: int, of_gradient: bool) -> None:
 def _compiled(sources: int) -> Any:
     """Numba's disk cache notices a change in this file only, but its key does include what a function closes over."""
 
-    @njit(cache=True)
+    @cached
     def sweep(t: Tape, task: int, run: ndarray, images: int, blocks: int, workers: int) -> int:
         """BLOCKWISE takes each block through the whole tape while it is in cache, which needs fixed statistics."""
         steps = len(t.steps)

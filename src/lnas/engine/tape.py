@@ -53,7 +53,7 @@ class Tape(NamedTuple):
     sums: np.ndarray
     """By worker and plane: the two partial sums behind batch statistics or their gradients."""
     gate_grads: np.ndarray
-    """By worker and gate. It is empty when gates need no gradient."""
+    """By gate and image, laid out like the gates. It is empty when gates need no gradient."""
     gates: int
     gates_block: int
     scratch: int

@@ -54,11 +54,16 @@ class Gate(NamedTuple):
 @dataclass
 class Trace:
     batch_statistics: bool
+    apart: frozenset[int] = frozenset()
+    """The norms, by their place, that get a copy of their input. The others mark its planes as normalised."""
     steps: list[Step] = field(default_factory=list)
     norms: list[Norm] = field(default_factory=list)
     planes: int = 0
-    normed: set[int] = field(default_factory=set)
+    normed: dict[int, int] = field(default_factory=dict)
+    """The norm of each plane that has one."""
     read: set[int] = field(default_factory=set)
+    clashes: set[int] = field(default_factory=set)
+    """The norms whose input was then read as it is. Such a trace is void, and the next must keep them `apart`."""
 
     def fresh(self, channels: int, sides: Pair) -> "Value":
         term = np.zeros(channels, OPERAND)
@@ -69,9 +74,9 @@ class Trace:
     def emit(
         self, kind: int, operands: np.ndarray, channels: int, window: Window, weight: Tensor | None = None
     ) -> "Value":
-        planes = operands["plane"].tolist()
-        require([p in self.normed for p in planes] == operands["normed"].tolist(), "a norm's input is used again")
-        self.read.update(planes)
+        raw = operands["plane"][operands["normed"] == 0].tolist()
+        self.clashes.update(self.normed[plane] for plane in self.normed.keys() & raw)
+        self.read.update(operands["plane"].tolist())
         self.steps.append(Step(kind, operands, self.planes, channels, window, weight))
         return self.fresh(channels, window.output)
 
@@ -90,6 +95,8 @@ class Value:
     channels: int
     sides: Pair
     offset: Pair = (0, 0)
+    is_shared: bool = False
+    """Whether it is a slice or was sliced. In PyTorch, a change to one in place would then show in the other."""
 
     @property
     def shape(self) -> tuple[None, int, int, int]:
@@ -112,6 +119,15 @@ class Value:
     def of(self, term: np.ndarray) -> "Value":
         return Value(self.trace, [term], len(term), self.sides)
 
+    def clone(self) -> "Value":
+        return self.of(self.plain())
+
+    def become(self, other: "Value") -> "Value":
+        """What an operation in place does: everyone who holds this value sees the new one."""
+        require(not self.is_shared, "a change in place to a slice")
+        self.terms = other.terms
+        return self
+
     def summands(self) -> list[np.ndarray]:
         linear = self.offset == (0, 0) and not any(map(_is_clamped, self.terms))
         return self.terms if linear else [self.plain(clamped=False)]
@@ -119,6 +135,9 @@ class Value:
     def __add__(self, other: "Value") -> "Value":
         require(isinstance(other, Value) and other.shape == self.shape, "a sum that broadcasts")
         return Value(self.trace, self.summands() + other.summands(), self.channels, self.sides)
+
+    def __iadd__(self, other: "Value") -> "Value":
+        return self.become(self + other)
 
     def __mul__(self, gate: Gate | float) -> "Value":
         if not isinstance(gate, Gate):
@@ -130,7 +149,9 @@ class Value:
 
     def __getitem__(self, index: tuple[slice, ...]) -> "Value":
         require(len(index) == 2 and index[0] == slice(None) and isinstance(index[1], slice), "an index")
-        return self.of(self.plain()[index[1]])
+        part = self.of(self.plain()[index[1]])
+        self.is_shared = part.is_shared = True
+        return part
 
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -149,13 +170,13 @@ def _pair(value: int | Sequence[int]) -> Pair:
 def _clamp(x: Value, min_val: float = 0.0, max_val: float = np.inf, inplace: bool = False) -> Value:
     term = x.plain().copy()
     term["low"], term["high"] = term["low"].clip(min_val, max_val), term["high"].clip(min_val, max_val)
-    return x.of(term)
+    return x.become(x.of(term)) if inplace else x.of(term)
 
 
 def _conv(
     x: Value, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int
 ) -> Value:
-    require(isinstance(weight, nn.Parameter) and bias is None, "a convolution with a bias or a computed weight")
+    require(type(weight) is nn.Parameter and bias is None, "a convolution with a bias or a computed weight")
     require(groups == 1 or groups == x.channels == len(weight), "a grouped convolution")
     require(weight.shape[1] * groups == x.channels, "a convolution of the wrong width")
     require(x.offset == (0, 0) or _pair(padding) == (0, 0), "two paddings")
@@ -198,11 +219,13 @@ def _batch_norm(
     require(training == trace.batch_statistics, "a norm that is in another mode than the network")
     require(mean is None or all(mean is not norm.mean for norm in trace.norms), "a norm that is used twice")
     require((weight is None) == (bias is None), "a norm with a scale and no shift")
+    require(weight is None or type(weight) is type(bias) is nn.Parameter, "a norm with a computed scale or shift")
     planes = set(term["plane"].tolist())
     is_own = len(planes) == len(term) and trace.steps and min(planes) >= trace.steps[0].output
-    term = term.copy() if is_own and not planes & trace.read and not planes & trace.normed else x.copy().terms[0]
+    is_free = planes.isdisjoint(trace.read) and trace.normed.keys().isdisjoint(planes)
+    term = term.copy() if is_own and is_free and len(trace.norms) not in trace.apart else x.copy().terms[0]
     term["normed"] = True
-    trace.normed.update(term["plane"].tolist())
+    trace.normed.update(dict.fromkeys(term["plane"].tolist(), len(trace.norms)))
     trace.norms.append(Norm(term["plane"], mean, var, weight, bias, momentum, eps))
     return x.of(term)
 
@@ -219,6 +242,7 @@ def _dropout(x: Value, p: float = 0.5, training: bool = True, inplace: bool = Fa
 
 _RULES: dict[Callable[..., Any], Callable[..., Value]] = {
     F.relu: _clamp,
+    F.relu6: lambda x, inplace=False: _clamp(x, 0.0, 6.0, inplace),
     F.hardtanh: _clamp,
     F.conv2d: _conv,
     F.pad: _pad,

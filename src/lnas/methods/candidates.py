@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
-from lnas.methods import forecast
+from lnas.methods import forecast, rehearsal
 from lnas.methods.base import Search
 from lnas.methods.context import Record, Run
 from lnas.training.evaluators import Evaluator
@@ -22,6 +22,7 @@ class CandidateSearch(Search):
     def check(self, run: Run) -> None:
         if not run.looks_up:
             run.splits(run.settings.search, "search")
+            rehearsal.candidate(run)
         super().check(run)
 
 

@@ -35,7 +35,7 @@ def _around_alpha(run: Run, sizer: Sizer, alpha: np.ndarray) -> Ranking:
     space, best, screened = run.space, sizer.derive(alpha.tolist()), []
     top = space.weight(best, alpha)
     if run.settings.screen.size > 1:
-        record = run.stage("screen", partial(screen, run, sizer, best, alpha.tolist()))
+        record = run.stage("screen", partial(screen, run, sizer, best, alpha.tolist()), depends=alpha, costly=True)
         best, screened = Architecture.parse(record["architecture"]), record["candidates"]
     pool = {space.canonical(best): best}
     if run.settings.shortlist.size > 1:

@@ -45,7 +45,8 @@ class Compare(Study):
     def result(self, run: Run) -> Record:
         s, arms = run.settings, dict[str, list[Record]]()
         for seed in range(s.seed, s.seed + self.seeds):
-            searched = self.search(run.child(f"search-{seed}", seed=seed, export=replace(s.export, onnx=False)))
+            export = replace(s.export, onnx=s.export.onnx is True)  # It is slow, so `auto` leaves it out.
+            searched = self.search(run.child(f"search-{seed}", seed=seed, export=export))
             # A supernet's epochs are not a candidate's, which come from pnas.proxy_epochs.
             trainer = s.trainer if "evaluated" in searched else s.trainer | {"max_epochs": None}
             evaluator = replace(s.evaluator, queries=MOST_QUERIES)
@@ -70,10 +71,11 @@ class Compare(Study):
         ]
         conclusion = " ".join(verdict(tests["Search"] - tests[name], name) for name in tests if name != "Search")
         best = max(arms["Search"], key=lambda arm: arm["valid"] or 0)
+        examples = best["test_examples"]
         return best | {
             "method": f"Comparison of {best['method']} with two baselines",
             "conclusion": conclusion,
-            "tables": {f"Means and 95 % intervals over {self.seeds} seeds": rows},
+            "tables": {f"Means and 95 % intervals over {self.seeds} seeds, on {examples:,} test examples": rows},
             "comparison": {name: values.tolist() for name, values in tests.items()},
         }
 

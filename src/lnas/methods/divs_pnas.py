@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.methods import partial_table
 from lnas.methods.candidates import CandidateSearch, judging, record_of
 from lnas.methods.context import Record, Run
-from lnas.methods.progressive import DivsPnasModule, blocks_by_level
+from lnas.methods.progressive import DivsPnasModule, Prefixes, blocks_by_level
 from lnas.spaces.base import Block
 from lnas.training.cluster import Cluster
 from lnas.training.fitting import Fitter
@@ -29,17 +30,27 @@ class DivsPnas(CandidateSearch):
         if any(len(node.blocks(MAX_BLOCKS + 1)) > MAX_BLOCKS for node in nodes):
             raise InputError(f"pnas.blocks={s.pnas.blocks} gives a level more than {MAX_BLOCKS:,} blocks, the limit.")
         super().check(run)
+        self._prefixes(run)
 
     def search(self, run: Run) -> Record:
         s, cluster = run.settings, run.cluster
+        prefixes = self._prefixes(run)
         with judging(run, 0) as judge:
 
             def evaluate(architectures: Sequence[Architecture]) -> list[Record]:
-                judge.bar.n = len(module.candidates)  # A resumed run starts past its finished levels.
+                judge.bar.n = max(judge.bar.n, len(module.candidates))  # A resumed run starts past its finished levels.
                 return judge(architectures)
 
             module = DivsPnasModule(
-                run.space, evaluate, s.pnas, s.diversity, s.seed, s.evaluator.queries, self._admits(run), cluster.share
+                run.space,
+                evaluate,
+                s.pnas,
+                s.diversity,
+                s.seed,
+                s.evaluator.queries,
+                self._admits(run),
+                cluster.share,
+                prefixes,
             )
             judge.bar.total = sum(module.quotas())
             # Every rank steers for itself, on the CPU. Only the candidates are divided.
@@ -51,6 +62,12 @@ class DivsPnas(CandidateSearch):
             trainer.fit(module, ckpt_path=checkpoint)
         rows = [{name: value for name, value in row.items() if name != "path"} for row in module.candidates]
         return record_of(run, rows) | {"levels": module.history, "method": self.title if s.diversity.delta else "PNAS"}
+
+    def _prefixes(self, run: Run) -> Prefixes | None:
+        if not (run.looks_up and run.table):
+            return None
+        levels = blocks_by_level(run.space, run.settings.pnas.blocks)
+        return partial_table.prefixes(run.table, run.sizer(self.task(run)), levels)
 
     def _admits(self, run: Run) -> Callable[[list[Block]], bool]:
         """A cell is admitted if it fits the budget when its cheapest blocks complete it."""

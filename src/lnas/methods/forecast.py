@@ -3,12 +3,15 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 
+from lnas.core.errors import TooLargeError
 from lnas.engine.executor import Executor
 from lnas.methods.context import Run
 from lnas.methods.retraining import recipe_of
@@ -19,7 +22,10 @@ PROBE_IMAGES, TIMED_STEPS = 32, 4
 
 
 def announce(run: Run, search_seconds: float) -> None:
-    retraining = _retraining_seconds(run) if run.settings.retrain.epochs else 0
+    retraining = 0.0
+    if run.settings.retrain.epochs:
+        with suppress(TooLargeError):  # The search's own buffers may leave no room for the timed step.
+            retraining = _retraining_seconds(run)
     log.info(
         f"Expect roughly {duration(search_seconds + retraining)} in all: {duration(search_seconds)} to search"
         + (f" and {duration(retraining)} to retrain, depending on the cell." if retraining else ".")
@@ -31,8 +37,9 @@ def _retraining_seconds(run: Run) -> float:
     recipe, sizer, device = recipe_of(run), run.sizer(run.data.task), run.cluster.device
     train = run.splits(recipe, "retrain", False)[0]
     architecture = sizer.derive(np.random.default_rng(0).random(len(run.space.candidates.edges)).tolist())
+    gpus = [device] if device.type == "cuda" else []
     count = min(PROBE_IMAGES, len(train), recipe.batch_size or run.data.batch_size)
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+    with isolate_rng(include_cuda=False), torch.random.fork_rng(gpus), torch.enable_grad():
         network = run.space.network(architecture, sizer.task, sizer.size_for(architecture)).to(device)
         executor = Executor(network, run.settings.compile)
         for _ in range(2):  # The first step also sets things up.

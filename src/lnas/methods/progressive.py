@@ -1,7 +1,7 @@
 """Divs-PNAS as a LightningModule. An epoch is a level: expand, predict, select, evaluate and refit."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import pytorch_lightning as pl
 import torch
 
 from lnas.core.architecture import Architecture
-from lnas.core.distance import Diversity
-from lnas.core.diversity import diverse_m_best
+from lnas.core.distance import Diversity, Floats
+from lnas.core.diversity import AutomaticDelta, diverse_m_best
 from lnas.core.statistics import rank_correlation
+from lnas.methods.partial_table import eligible_blocks
 from lnas.methods.settings import Pnas
 from lnas.nn.surrogate import Surrogate
 from lnas.spaces.base import Block, Space
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 Path = list[int]
 """A cell, as the index of its block at each level."""
+Prefixes = Mapping[tuple[int, ...], Architecture]
+"""The paths that a partial table can score, each with the cell to look up."""
 FIRST_RATE, LATER_RATE = 0.01, 0.002
 _SELECTION, _SURROGATE = 41, 42
 
@@ -28,8 +31,9 @@ _SELECTION, _SURROGATE = 41, 42
 class Children(Sequence[Architecture]):
     """Every parent with every block of the next level. Only those that selection looks at are ever built."""
 
-    def __init__(self, space: Space, levels: list[list[Block]], parents: list[Path]) -> None:
+    def __init__(self, space: Space, levels: list[list[Block]], parents: list[Path], prefixes: Prefixes | None) -> None:
         self.space, self.levels, self.parents, self.width = space, levels, parents, len(levels[len(parents[0])])
+        self.prefixes = prefixes
 
     def __len__(self) -> int:
         return len(self.parents) * self.width
@@ -40,14 +44,19 @@ class Children(Sequence[Architecture]):
     def blocks(self, index: int) -> list[Block]:
         return [level[choice] for level, choice in zip(self.levels, self.path(index), strict=False)]
 
+    def exists(self, index: int) -> bool:
+        return self.prefixes is None or tuple(self.path(index)) in self.prefixes
+
     def __getitem__(self, index: Any) -> Any:
-        return self.space.assemble(self.blocks(index))
+        listed = self.prefixes.get(tuple(self.path(index))) if self.prefixes else None
+        return listed or self.space.assemble(self.blocks(index))
 
 
 class DivsPnasModule(pl.LightningModule):
     """`evaluate` returns a dict with the `score` of each architecture, which is None for a failure.
 
     `admits` says whether a cell can still be completed within a budget, and `agree` gives all ranks one selection.
+    `prefixes` keeps the search inside a partial table, and takes the place of `admits`.
     """
 
     def __init__(
@@ -60,12 +69,13 @@ class DivsPnasModule(pl.LightningModule):
         queries: int | None = None,
         admits: Callable[[list[Block]], bool] = lambda blocks: True,
         agree: Callable[[list[int]], list[int]] = lambda indices: indices,
+        prefixes: Prefixes | None = None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.space, self.evaluate, self.seed, self.queries = space, evaluate, seed, queries
         self.pnas, self.diversity, self.admits, self.agree = pnas or Pnas(), diversity or Diversity(), admits, agree
-        self.levels = blocks_by_level(space, self.pnas.blocks)
+        self.levels, self.prefixes = blocks_by_level(space, self.pnas.blocks), prefixes
         symbols = sorted({(kind, str(edge[kind])) for edge in space.candidates.edges for kind in (2, 3)})
         token = {symbol: number for number, symbol in enumerate(symbols)}
         self.tokens = [
@@ -95,40 +105,61 @@ class DivsPnasModule(pl.LightningModule):
 
     def training_step(self, *_: Any) -> None:
         level = self.current_epoch
-        rows = [row for row in self.candidates if row["level"] == level]
-        if level >= len(self.levels) or (level and not rows):
+        if level >= len(self.levels) or (level and not self._rows(level)):
             self.trainer.should_stop = True
             return
+        self.grow(level)
+        self._report(self.history[-1])
+
+    def grow(self, level: int) -> None:
+        """Add a block to the cells of `level` blocks. This needs no Trainer."""
+        rows = self._rows(level)
         parents = [row["path"] for row in [row for row in rows if row["score"] is not None] or rows] or [[]]
-        children, predicted, filled = self.select(parents)
-        results = self.evaluate([children[index] for index in predicted])
-        for (index, prediction), result in zip(predicted.items(), results, strict=True):
-            extra = {"level": level + 1, "path": children.path(index), "predicted": prediction if level else None}
-            self.candidates.append({"architecture": str(children[index]), **result, **extra})
-        self._record(level, len(children), filled)
-        if level + 1 < len(self.levels) and predicted:
+        rows, selection = self.select_and_evaluate(parents)
+        self.candidates += rows
+        scored = [row for row in rows if row["score"] is not None]
+        scores = [row["score"] for row in scored]
+        correlation = rank_correlation([row["predicted"] for row in scored], scores) if level else None
+        self.history.append(
+            {"level": level + 1, "expanded": len(parents) * len(self.levels[level]), "evaluated": len(rows)}
+            | {"failed": len(rows) - len(scored), **selection}
+            | {"best": max(scores, default=None), "rank_correlation": correlation}
+        )
+        if level + 1 < len(self.levels) and rows:
             self.refit(level)
 
-    def select(self, parents: list[Path]) -> tuple[Children, dict[int, float], int]:
-        """The children, the selected ones' indices with their predictions, and how many of them δ had passed over."""
-        level, children = len(parents[0]), Children(self.space, self.levels, parents)
+    def select_and_evaluate(self, parents: list[Path]) -> tuple[list[dict[str, Any]], dict[str, float]]:
+        """The selected children's rows, and either how many a given δ had passed over or how large δ became."""
+        level, children = len(parents[0]), Children(self.space, self.levels, parents, self.prefixes)
         rng, seen = np.random.default_rng([_SELECTION, self.seed, level]), set()
-        if level:
-            sequences = torch.tensor([self._sequence(parent) for parent in parents])
-            predicted = self.surrogate.extend(sequences, self.tokens[level]).flatten().numpy()
-        else:
-            predicted = rng.random(len(children))
+        predicted = self._predict(parents) if level else rng.random(len(children))
+        rows: dict[int, dict[str, Any]] = {}
 
         def accept(index: int) -> bool:
+            if not children.exists(index):
+                return False
             cell = self.space.canonical(children[index])
             is_new = cell not in seen
             seen.add(cell)
-            return is_new and self.admits(children.blocks(index))
+            return is_new and (self.prefixes is not None or self.admits(children.blocks(index)))
 
-        quota = self.quotas()[level]
-        diversity = self.diversity if level or quota < len(children) else Diversity(delta=0)
+        def evaluate(indices: list[int]) -> None:
+            for index, result in zip(indices, self.evaluate([children[index] for index in indices]), strict=True):
+                place = {"level": level + 1, "path": children.path(index)}
+                prediction = float(predicted[index]) if level else None
+                rows[index] = {"architecture": str(children[index]), **result, **place, "predicted": prediction}
+
+        quota, automatic = self.quotas()[level], self.diversity.delta == "auto"
+        has_choice = quota < len(children)
+        if automatic and has_choice:
+            rounds = AutomaticDelta(children, predicted, quota, self.diversity, rng, accept)
+            while indices := self.agree(rounds.select({index: row["score"] for index, row in rows.items()})):
+                evaluate(indices)
+            return list(rows.values()), {"delta": rounds.delta}
+        diversity = self.diversity if has_choice or (level and not automatic) else Diversity(delta=0)
         indices, filled = diverse_m_best(children, predicted, quota, diversity, rng, accept)
-        return children, {index: float(predicted[index]) for index in self.agree(indices)}, filled
+        evaluate(self.agree(indices))
+        return list(rows.values()), {"delta": 0.0} if automatic else {"filled": filled}
 
     def refit(self, level: int) -> None:
         """A failure counts as the worst score."""
@@ -140,24 +171,23 @@ class DivsPnasModule(pl.LightningModule):
     def _sequence(self, path: Path) -> list[int]:
         return [token for tokens, choice in zip(self.tokens, path, strict=False) for token in tokens[choice].tolist()]
 
-    def _record(self, level: int, expanded: int, filled: int) -> None:
-        rows = [row for row in self.candidates if row["level"] == level + 1]
-        scored = [row for row in rows if row["score"] is not None]
-        scores = [row["score"] for row in scored]
-        correlation = rank_correlation([row["predicted"] for row in scored], scores) if level else None
-        summary = {"best": max(scores, default=None), "rank_correlation": correlation}
-        counts = {"expanded": expanded, "evaluated": len(rows), "failed": len(rows) - len(scored), "filled": filled}
-        self.history.append({"level": level + 1, **counts, **summary})
-        self.log_dict(
-            {name: value for name, value in summary.items() if value is not None},
-            on_step=False,
-            on_epoch=True,
-            batch_size=1,
-        )
+    def _predict(self, parents: list[Path]) -> Floats:
+        sequences = torch.tensor([self._sequence(parent) for parent in parents])
+        return self.surrogate.extend(sequences, self.tokens[len(parents[0])]).flatten().double().numpy()
+
+    def _rows(self, level: int) -> list[dict[str, Any]]:
+        return [row for row in self.candidates if row["level"] == level]
+
+    def _report(self, row: dict[str, Any]) -> None:
+        logged = {name: row[name] for name in ("best", "rank_correlation") if row[name] is not None}
+        self.log_dict(logged, on_step=False, on_epoch=True, batch_size=1)
+        correlation = row["rank_correlation"]
         log.info(
-            f"Level {level + 1}: evaluated {len(rows)} of {expanded:,} cells, best {max(scores, default=0):.4f}"
+            f"Level {row['level']}: evaluated {row['evaluated']} of {row['expanded']:,} cells, "
+            f"best {row['best'] or 0:.4f}"
             + ("." if correlation is None else f", surrogate's rank correlation {correlation:.2f}.")
-            + (f" δ left too few, so {filled} are the best of the rest." if filled else "")
+            + (f" δ reached {row['delta']:.2g}." if row.get("delta") else "")
+            + (f" δ left too few, so {row['filled']} are the best of the rest." if row.get("filled") else "")
         )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -168,7 +198,4 @@ class DivsPnasModule(pl.LightningModule):
 
 
 def blocks_by_level(space: Space, depth: int) -> list[list[Block]]:
-    return [
-        [block for block in node.blocks() if all(space.eligible(node, edge) for edge in block)]
-        for node in space.levels()[:depth]
-    ]
+    return [eligible_blocks(space, node) for node in space.levels()[:depth]]

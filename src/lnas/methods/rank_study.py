@@ -46,6 +46,9 @@ class RankStudy(Study):
         sampler = RandomSearch(batch=self.candidates, curves=True)
         best = sampler(part)
         rows = [row for row in sampler.found(part)["candidates"] if row["score"] is not None]
+        stages = self._columns(run) if run.looks_up else []
+        columns = [run.table.column(name) for name in stages] if run.table else []
+        rows = [row for row in rows if all(Architecture.parse(row["architecture"]) in column for column in columns)]
         if len(rows) < self.pool:
             raise RunError(f"Only {len(rows)} candidates have a score, and method.pool={self.pool}.")
         cells, final = (
@@ -53,9 +56,7 @@ class RankStudy(Study):
             np.array([row["score"] for row in rows]),
         )
         if run.looks_up:
-            assert run.table
-            stages, shown = self._columns(run), 0
-            curves = np.array([[column.score(cell) for cell in cells] for column in map(run.table.column, stages)])
+            curves, shown = np.array([[column.score(cell) for cell in cells] for column in columns]), 0
         else:
             curves, shown = np.array([row["curve"][:-1] for row in rows]).T, self.early - 1
             stages = [str(epoch + 1) for epoch in range(len(curves))]
@@ -106,7 +107,7 @@ class RankStudy(Study):
 
 
 def _rules(diversity: Diversity, cells: list[Architecture]) -> dict[str, Diversity]:
-    """Random cells lie far apart, so a δ that suits a search passes none over. The last rule's δ always does."""
+    """Random cells lie far apart, so a δ that suits a search passes few over. The last rule's δ always does."""
     distances = distance_matrix(cells[:SPREAD_SAMPLE], diversity)
     wide = round(float(np.quantile(distances[np.triu_indices_from(distances, 1)], 0.25)), 2)
     return {

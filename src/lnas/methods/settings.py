@@ -19,6 +19,8 @@ from lnas.training.supernet import Darts
 class Proxy(Recipe):
     valid_fraction: Fraction = 0.5
     image_size: Side | None = None
+    steps: Count = 900
+    """What a supernet's automatic epochs aim for. After fewer, pools still lead the convolutions that overtake them."""
 
 
 @settings

@@ -16,6 +16,7 @@ from lnas.methods.divs_pnas import DivsPnas
 from lnas.methods.settings import Export, Shortlist
 
 HEADLINE = ("architecture", "channels", "cells", "params", "macs", "valid", "test", "measured", "world_size")
+COUNTS = ("valid_examples", "test_examples")
 
 
 class Study(Method):
@@ -25,7 +26,7 @@ class Study(Method):
     def headline(self, title: str, results: list[Record]) -> Record:
         """A study's own architecture is that of its best part by validation."""
         best = max(results, key=lambda result: result["valid"] or 0)
-        return {"method": title, **{key: best[key] for key in HEADLINE}}
+        return {"method": title, **{key: best.get(key) for key in HEADLINE + COUNTS}}
 
 
 @settings

@@ -4,10 +4,11 @@ from abc import abstractmethod
 from dataclasses import replace
 
 from lnas.core.architecture import NONE
-from lnas.core.errors import InputError
+from lnas.core.errors import InputError, RunError
 from lnas.core.shapley import check_enumerable
 from lnas.data.base import Split
 from lnas.data.views import Sample
+from lnas.methods import rehearsal
 from lnas.methods.base import Search
 from lnas.methods.context import Record, Run
 from lnas.methods.forecast import Forecast
@@ -16,7 +17,9 @@ from lnas.training.progress import StageBar
 from lnas.training.shapley import Shapley, ShapleyUpdate
 from lnas.training.supernet import GradientUpdate, SupernetModule
 
-AUTOMATIC_STEPS, AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = 200, (12, 100), 4
+AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = (12, 100), 2
+USEFUL_EPOCHS, FEWEST_STEPS = 30, 200
+"""More passes over few images mostly memorise them, so they are made only to reach the fewest steps."""
 WATCHED = 1024
 """The validation images behind the learning curve, which nothing else depends on."""
 SURVIVING, COALITION_COST, CANDIDATE_COST = 0.9, 0.08, 0.5
@@ -41,7 +44,10 @@ class SupernetSearch(Search):
 
     def epochs(self, run: Run) -> int:
         s = run.settings
-        return s.trainer.get("max_epochs") or run.epochs_for(AUTOMATIC_STEPS, s.search, AUTOMATIC_EPOCHS)
+        if given := s.trainer.get("max_epochs"):
+            return int(given)
+        wanted, fewest = (run.epochs_for(n, s.search, AUTOMATIC_EPOCHS) for n in (s.search.steps, FEWEST_STEPS))
+        return min(wanted, max(fewest, USEFUL_EPOCHS))
 
     def check(self, run: Run) -> None:
         if any(node.repeats for node in run.space.nodes):
@@ -50,6 +56,7 @@ class SupernetSearch(Search):
                 "Search it with experiment=divs_pnas, pnas, divs_evolution or random."
             )
         run.splits(run.settings.search, "search")
+        rehearsal.supernet(run, scores_coalitions=isinstance(self, ShapleyNas))
         super().check(run)
 
     def search(self, run: Run) -> Record:
@@ -63,12 +70,15 @@ class SupernetSearch(Search):
                 update.on_progress = bar.scoring
         arguments = s.trainer | {"max_epochs": self.epochs(run)}
         run.fitter.fit("search", module, train, Sample(valid, WATCHED), [update, *shown], **arguments)
+        if not update.history:
+            raise RunError("The search ended before it scored any operation. Raise the limits under `trainer`.")
         work = {
             name: {unit: sum(row.get(unit, 0) for row in rows) for unit in ("images", "seconds")}
             for name, rows in (("weights", module.history), ("coalitions", update.history))
         }
         return {
             "seconds": sum(part["seconds"] for part in work.values()),
+            "epochs": {"planned": self.epochs(run), "trained": len(module.history)},
             "edges": run.space.candidates.edges,
             "alpha": module.supernet.alpha.tolist(),
             "updates": update.history,
@@ -105,7 +115,7 @@ class ShapleyNas(SupernetSearch):
 
     def extra_images(self, run: Run, images: int) -> float:
         s, players, epochs = self.settings(run), _players(run), self.epochs(run)
-        removals = players * (SURVIVING if s.threshold else 1)
+        removals = players * min(s.reach, SURVIVING if s.threshold else 1)
         coalitions = 2**players if s.sampling == "exact" else s.permutations * removals
         batch = min(s.batch_size, len(run.proxy.valid))
         return (epochs - s.warmup(epochs)) * coalitions * batch * COALITION_COST

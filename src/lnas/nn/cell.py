@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lnas.core.architecture import NONE, Edge
+from lnas.nn.isolation import is_repeatable, isolated
 
 State = tuple[Any, ...]
 """The outputs of the last two layers, older first, and then whatever else operations take, such as a graph's edges."""
@@ -44,7 +45,7 @@ class Layer(nn.Module):
     def __init__(self, edges: Iterable[Edge] = (), build: Callable[[Edge], nn.Module] | None = None) -> None:
         super().__init__()
         self.edges = [edge for edge in edges if edge.operation != NONE]
-        self.operations = nn.ModuleList(map(build, self.edges) if build else [])
+        self.operations = nn.ModuleList([isolated(build(edge)) for edge in self.edges] if build else [])
 
 
 class Fixed(Layer):
@@ -52,7 +53,7 @@ class Fixed(Layer):
 
     def __init__(self, *modules: nn.Module, restarts: bool = False) -> None:
         super().__init__()
-        self.body, self.restarts = nn.Sequential(*modules), restarts
+        self.body, self.restarts = isolated(nn.Sequential(*modules)), restarts
 
     def forward(self, state: State, gates: Sequence[Gate]) -> State:
         output = self.body(state[1])
@@ -87,12 +88,13 @@ class Cell(Layer):
         parts: int = 1,
     ) -> None:
         super().__init__(edges, build)
-        self.inputs, self.outputs, self.reduces, self.parts = nn.ModuleList(inputs), list(outputs), reduces, parts
+        self.inputs = nn.ModuleList(map(isolated, inputs))
+        self.outputs, self.reduces, self.parts = list(outputs), reduces, parts
         targets = range(len(inputs), max(edge.target for edge in edges) + 1)
         self.slots = [[slot for slot, edge in enumerate(self.edges) if edge.target == node] for node in targets]
         # An operation without weights, such as a pool, gives the same output on every edge from one node.
         self.keys = [
-            slot if operation.state_dict() else (edge.source, edge.operation)
+            (edge.source, edge.operation) if is_repeatable(operation) else slot
             for slot, (edge, operation) in enumerate(zip(self.edges, self.operations, strict=True))
         ]
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lnas.core.architecture import Edge
 from lnas.core.task import Task
 from lnas.nn.cell import Gate, Layer, State
+from lnas.nn.isolation import isolated
 
 
 class Network(nn.Module):
@@ -29,8 +30,8 @@ class Network(nn.Module):
         super().__init__()
         self.register_buffer("pixel_mean", torch.tensor(task.mean or (0.0,)).view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(task.std or (1.0,)).view(-1, 1, 1))
-        self.layers, self.head = nn.ModuleList(layers), head
-        self.auxiliary, self.tap = auxiliary or (None, None)
+        self.layers, self.head = nn.ModuleList(layers), isolated(head)
+        self.auxiliary, self.tap = (isolated(auxiliary[0]), auxiliary[1]) if auxiliary else (None, None)
         self.edges: list[Edge] = [edge for layer in layers for edge in layer.edges]
         self.offsets = list(accumulate((len(layer.edges) for layer in layers), initial=0))
 
@@ -64,6 +65,25 @@ class Network(nn.Module):
     def example(self, task: Task) -> Any:
         """One input, to count multiply-adds on."""
         return torch.zeros(1, *task.shape)
+
+    def add_auxiliary(self, task: Task) -> None:
+        """The auxiliary head of DARTS, at two thirds of the layers."""
+        tap, state = max(0, 2 * len(self.layers) // 3 - 1), self.start(self.example(task))
+        with torch.no_grad():
+            for index in range(tap + 1):
+                state = self.eval().advance(index, state, [1.0] * len(self.edges))
+        _, width, rows, columns = state[1].shape
+        self.auxiliary, self.tap = auxiliary_head(width, (rows, columns), task, imagenet=False), tap
+        self.train()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """The auxiliary head is optional: it is kept only if both the network and the weights have one."""
+        saved = [name for name in state if name.startswith(f"{prefix}auxiliary.")]
+        if not saved:
+            self.auxiliary = self.tap = None
+        for name in saved if self.auxiliary is None else []:
+            del state[name]
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class GlobalPool(nn.Module):

@@ -1,6 +1,6 @@
 """The network of all candidate edges, with its architecture weights α."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import torch
@@ -32,6 +32,19 @@ class Supernet(nn.Module):
     def gates(self) -> Tensor:
         """The softmax of α over the operations that join the same two nodes, for each of the network's gates."""
         return self._shares()[self.slots]
+
+    def pairs(self) -> np.ndarray:
+        """For each player, a number from 0 for the two nodes that it joins."""
+        return np.unique(self.choice.cpu().numpy()[self.players], return_inverse=True)[1]
+
+    def factors(self) -> list[list[Hashable]]:
+        """What players have in common: the two nodes that they join, and their operation on that kind of edge.
+
+        Edges from a cell's inputs are one kind and those within it another, since only the first may reduce.
+        """
+        edges = [self.candidates.edges[index] for index in self.players]
+        inner = {(edge.group, edge.target) for edge in edges}
+        return [self.pairs().tolist(), [(e.group, (e.group, e.source) in inner, e.operation) for e in edges]]
 
     def renormaliser(self) -> Callable[[np.ndarray], np.ndarray]:
         """From a coalition to each player's factor, such that the gates between two nodes still add up to one."""

@@ -30,6 +30,11 @@ class Choice(NamedTuple):
         close = self.values[0] - self.values <= TIE * np.hypot(self.stderr[0], self.stderr)
         return [edge.operation for edge, tied in zip(self.edges[1:], close[1:], strict=True) if tied]
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the winner ties with half of its rivals or more. A tie with one or two still rules most out."""
+        return 2 * len(self.ties) >= len(self.edges) - 1
+
 
 def choices(found: dict[str, Any]) -> list[Choice]:
     """φ is the mean over all updates. It is zero, with an infinite error, for a search that estimated none."""

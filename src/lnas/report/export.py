@@ -4,18 +4,35 @@ import copy
 import io
 import logging
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
-from lnas.core.task import Task
+from lnas.data.preprocessing import Entrance, Preprocessing
 from lnas.nn.network import Network
+from lnas.nn.vote import Vote
+from lnas.training.checkpoints import fingerprint
+
+PT2, ONNX = "model.pt2", "model.onnx"
+Runner = Callable[[Tensor], Tensor]
+
+
+class Reference(NamedTuple):
+    """Real images as the network takes them, and what the tested model made of them."""
+
+    inputs: Tensor
+    logits: Tensor
+    tolerance: float
+    """As a share of the image's largest logit, or of 1."""
 
 
 def write_architecture(folder: Path, result: dict[str, Any]) -> None:
@@ -24,36 +41,108 @@ def write_architecture(folder: Path, result: dict[str, Any]) -> None:
 
 
 def wants_onnx(setting: bool | str) -> bool:
-    installed = all(find_spec(name) for name in ("onnx", "onnxscript"))
+    installed = all(find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime"))
     if setting is True and not installed:
         raise InputError("export.onnx=true needs lnas installed with its `onnx` extra.")
     return installed and bool(setting)
 
 
-def write_description(folder: Path, task: Task, centre_crop: float | None, members: list[dict[str, Any]]) -> None:
-    about = {"classes": task.classes, "shape": task.shape, "centre_crop": centre_crop, "members": members}
-    storage.write_json(folder / "model.json", about)
+def write_model(
+    folder: Path,
+    model: nn.Module,
+    preprocessing: Preprocessing,
+    members: list[dict[str, Any]],
+    names: Sequence[str],
+    reference: Callable[[], Reference],
+) -> list[str]:
+    """Write `model.json`, and each of the files `names` that is seen to compute what the tested model does.
+
+    Returns a warning for each failure. A file that was checked earlier stays for as long as the weights do.
+    """
+    about: dict[str, Any] = preprocessing.to_json() | {"members": members}
+    about["weights"] = fingerprint(model)
+    before: dict[str, Any] = {}
+    with suppress(FileNotFoundError, InputError):
+        before = storage.read_json(folder / "model.json")
+    if before.get("weights", about["weights"]) != about["weights"]:
+        for name in (PT2, ONNX):
+            (folder / name).unlink(missing_ok=True)
+    about["exports"] = {name: check for name, check in before.get("exports", {}).items() if (folder / name).exists()}
+    entrance, failures, expected = preprocessing.entrance(), [], cache(reference)
+    program = cache(lambda: _program(model, entrance, preprocessing.shape))
+    for name in names:
+        if name not in about["exports"]:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    content, runner = _FORMATS[name](program())
+                check = _compare(runner, expected(), entrance, isinstance(model, Vote))
+                storage.write(folder / name, content)
+                about["exports"][name] = check
+            except Exception as error:  # Exporters raise what they like, and none of it may cost the result.
+                failures.append(f"{name} was not written: {_reason(error)}")
+    if about != before:
+        storage.write_json(folder / "model.json", about)
+    try:
+        _compare(model.cpu().eval(), expected(), None, isinstance(model, Vote))
+    except Exception as error:
+        failures.append(f"lnas.predict may not give the reported score: {_reason(error)}")
+    return failures
 
 
-def write_model(folder: Path, model: nn.Module, task: Task, pt2: bool, onnx: bool) -> None:
-    if not (pt2 or onnx):
-        return
-    model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
+def _program(model: nn.Module, entrance: Entrance | None, shape: tuple[int, ...]) -> torch.export.ExportedProgram:
+    model = copy.deepcopy(nn.Sequential(entrance, model) if entrance else model).cpu().eval().requires_grad_(False)
     for network in model.modules():
         if isinstance(network, Network):
             network.auxiliary = network.tap = None
-    with warnings.catch_warnings(action="ignore"):
-        batch = torch.export.Dim("batch", min=1)
-        program = torch.export.export(model, (torch.zeros(2, *task.shape),), dynamic_shapes=({0: batch},))
-        for node in program.graph.nodes:
-            node.meta.pop("stack_trace", None)  # It would ship this machine's paths with the model.
-        if pt2:
-            torch.export.save(program, buffer := io.BytesIO())
-            storage.write(folder / "model.pt2", buffer.getbuffer())
-        if onnx:
-            logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-            # ONNX Runtime folds constants itself, and the exporter's own optimiser takes most of the time.
-            names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-            converted = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False, **names)
-            assert converted is not None
-            storage.write(folder / "model.onnx", converted.model_proto.SerializeToString())
+    # The file keeps its example, which therefore is none of the user's images.
+    batch = torch.export.Dim("batch", min=1)
+    program = torch.export.export(model, (torch.zeros(2, *shape),), dynamic_shapes=({0: batch},))
+    for node in list(program.graph.nodes):
+        node.meta.pop("stack_trace", None)  # It would ship this machine's paths with the model.
+        if node.target is torch.ops.aten._assert_tensor_metadata.default:  # Each cast asserts that it is on the CPU.
+            program.graph.erase_node(node)
+    program.graph_module.recompile()
+    return program
+
+
+def _as_pt2(program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
+    torch.export.save(program, buffer := io.BytesIO())
+    return buffer.getvalue(), torch.export.load(io.BytesIO(buffer.getvalue())).module()
+
+
+def _as_onnx(program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    # ONNX Runtime folds constants itself, and the exporter's own optimiser takes most of the time.
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
+    converted = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False, **names)
+    assert converted is not None
+    content, options = converted.model_proto.SerializeToString(), onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return content, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+
+
+_FORMATS = {PT2: _as_pt2, ONNX: _as_onnx}
+
+
+def _compare(runner: Runner, reference: Reference, entrance: Entrance | None, votes: bool) -> dict[str, Any]:
+    """On one image alone, and on the others in small batches."""
+    images = entrance.undo(reference.inputs) if entrance else reference.inputs
+    with torch.no_grad():
+        logits = torch.cat([runner(batch) for batch in (images[:1], *images[1:].split(8)) if len(batch)])
+    scale = reference.logits.abs().amax(1).clamp(min=1)
+    differences = ((logits - reference.logits).abs().amax(1) / scale).nan_to_num(torch.inf).sort().values
+    # Where a member is all but undecided, rounding moves its whole vote.
+    largest = float(differences[-1 - (len(images) // 32 if votes else 0)])
+    if largest > reference.tolerance:
+        raise ValueError(f"on {len(images)} images, its logits differ from the tested model's by up to {largest:.1%}")
+    return {"images": len(images), "difference": float(f"{largest:.2g}")}
+
+
+def _reason(error: BaseException) -> str:
+    """The first line of the root cause: an exporter's own message runs to pages."""
+    while error.__cause__:
+        error = error.__cause__
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".") + "."

@@ -81,7 +81,7 @@ def learning_curves(stages: dict[str, Rows]) -> Figure:
                 axes.plot(*zip(*points, strict=True), style, color=f"C{index}", label=label, marker=".", markersize=3)
     losses.set(xlabel="Epoch", ylabel="Loss")
     # An early validation loss can be large enough to flatten every other curve.
-    losses.set_ylim(0, 1.2 * max(float(row["train_loss"]) for rows in stages.values() for row in rows))
+    losses.set_ylim(0, 1.2 * max(float(row["train_loss"] or 0) for rows in stages.values() for row in rows) or 1)
     scores.set_visible(bool(scores.lines))
     scores.set(xlabel="Epoch", ylabel="Validation metric")
     losses.legend(fontsize=8)
@@ -113,7 +113,7 @@ def candidates(rows: Rows) -> Figure:
     order = np.arange(len(rows)) + 1
     grid[0].scatter(order, scores, 10, [f"C{row.get('level', 1) - 1}" for row in rows])
     grid[0].step(order, np.maximum.accumulate(scores), "0.2", where="post", linewidth=1)
-    grid[0].set(xlabel="Candidate", ylabel="Validation score")
+    grid[0].set(xlabel="Candidate", ylabel="Score")
     grid[0].xaxis.set_major_locator(MaxNLocator(integer=True))
     if levels:
         grid[1].boxplot([[row["score"] for row in rows if row["level"] == level] for level in levels], positions=levels)

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 
 from lnas.core.architecture import NONE, Architecture
+from lnas.core.statistics import score_interval
 from lnas.report.evidence import choices
 
 _WEIGHTLESS = re.compile(r"none|skip_connect|identity|(avg|max)_pool_\dx\d")
@@ -36,13 +37,16 @@ def _of_cell(architecture: Architecture) -> Iterator[str]:
 
 def _of_search(found: dict[str, Any]) -> Iterator[str]:
     if "alpha" in found:
-        edges = choices(found)
+        edges, epochs = choices(found), found.get("epochs")
+        has_values = any("values" in update for update in found["updates"])
+        if epochs and epochs["trained"] < epochs["planned"]:
+            yield "A limit ended the search in epoch {trained} of {planned}, which favours pools.".format(**epochs)
         if not any(found["alpha"]):
             yield "There was no signal: α never moved, so the cell is arbitrary. Train the supernet for longer."
-        elif "values" in found["updates"][0] and sum(bool(edge.ties) for edge in edges) > MOSTLY_TIED * len(edges):
+        elif has_values and sum(edge.is_open for edge in edges) > MOSTLY_TIED * len(edges):
             yield (
-                "The scores are mostly noise: on nearly every edge the winner ties with a rival, so other cells would "
-                "do as well. More shapley.permutations, or a longer search, may separate them."
+                "The scores are mostly noise: on nearly every edge the winner ties with half its rivals, so other "
+                "cells would do as well. More shapley.permutations, or a longer search, may separate them."
             )
     if rows := found.get("candidates"):
         if failed := sum(row["score"] is None for row in rows):
@@ -55,7 +59,14 @@ def _of_search(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _of_model(result: dict[str, Any]) -> Iterator[str]:
-    if result.get("confusion"):
-        counts = np.sum(result["confusion"], 1)
-        if result["test"] <= (share := counts.max() / counts.sum()):
-            yield f"The model is no better than always naming the most common class, which scores {share:.1%}."
+    split = "valid" if result.get("test") is None else "test"
+    share, score, examples = result.get("majority"), result.get(split), result.get(f"{split}_examples")
+    if share is None and result.get("confusion"):
+        share = np.sum(result["confusion"], 1).max() / np.sum(result["confusion"])
+    if share is None or score is None or not examples:
+        return
+    # Among many classes, luck alone lifts a model above that share half of the time.
+    if score_interval(score, examples)[0] <= share:
+        doubt = "" if score <= share else f"Within the noise of {examples:,} examples, "
+        claim = f"{doubt}the model is no better than always naming the most common class, which scores {share:.1%}."
+        yield claim[0].upper() + claim[1:]

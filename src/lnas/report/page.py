@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.report.evidence import choices
-from lnas.report.text import cell_text, facts
+from lnas.report.text import cell_text, facts, interval_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,18 +93,29 @@ def _figures(folder: Path, result: dict[str, Any], found: dict[str, Any]) -> Ite
         )
 
 
+def _with_intervals(rows: list[dict[str, Any]], key: str, examples: int | None) -> list[dict[str, Any]]:
+    if not examples:
+        return rows
+    return [
+        {key: row[key], "examples": examples, "95 % interval": interval_text(row[key], examples)} | row for row in rows
+    ]
+
+
 def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    examples = result.get("proxy_examples")
     if "shortlist" in result:
-        yield "Shortlist", result["shortlist"]
+        yield "Shortlist", _with_intervals(result["shortlist"], "valid", result.get("valid_examples"))
     if "screen" in result:
         rows = [{"argmax": not place} | row for place, row in enumerate(result["screen"])]
-        yield "The screen: validation after a short training", sorted(rows, key=lambda row: -(row["score"] or 0))
+        rows.sort(key=lambda row: -(row["score"] or 0))
+        yield "The screen: validation after a short training", _with_intervals(rows, "score", examples)
     if "levels" in found:
         yield "Levels, and the surrogate's accuracy on the cells that it chose", found["levels"]
     if "candidates" in found:
         scored = {row["architecture"]: row["score"] for row in found["candidates"] if row["score"] is not None}
         best = sorted(scored, key=scored.__getitem__, reverse=True)[:10]
-        yield "The best candidates", [{"score": scored[text], "architecture": text} for text in best]
+        rows = [{"score": scored[text], "architecture": text} for text in best]
+        yield "The best candidates", _with_intervals(rows, "score", examples)
     if found.get("updates") and (edges := choices(found)):
         kept, rows = set(Architecture.parse(result["architecture"]).edges), []
         for choice in edges:

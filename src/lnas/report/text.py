@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lnas.core.architecture import Architecture
+from lnas.core.statistics import score_interval
 
 
 def duration(seconds: float) -> str:
@@ -32,13 +33,27 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
+def interval_text(score: float | None, examples: int | None) -> str | None:
+    if score is None or not examples:
+        return None
+    return "{:.1%} to {:.1%}".format(*score_interval(score, examples))
+
+
+def score_text(score: float, examples: int | None) -> str:
+    """A benchmark's table gives no count."""
+    evidence = f" of {examples:,} (95 % interval {interval_text(score, examples)})" if examples else ""
+    return f"{score:.2%}{evidence}"
+
+
 def facts(result: Mapping[str, Any]) -> dict[str, str]:
     shown = {}
-    source = "" if result.get("measured") == "retraining" else f", from {result.get('measured')}"
+    source = "" if result.get("measured") in ("retraining", None) else f", from {result.get('measured')}"
     for name, key in (("Test", "test"), ("Validation", "valid")):
         if result.get(key) is not None:
-            shown[name + source] = f"{result[key]:.2%}"
-    if "params" in result:
+            shown[name + source] = score_text(result[key], result.get(f"{key}_examples"))
+    if result.get("score") is not None:
+        shown["The search's own score"] = cell_text(result["score"])
+    if result.get("params") is not None:
         shown |= {"Parameters": f"{result['params']:,}", "Multiply-adds": f"{result['macs']:,}"}
         shown["Channels × cells"] = f"{result['channels']} × {result['cells']}"
     if (votes := sum(member["kept"] for member in result.get("shortlist", []))) > 1:

@@ -17,6 +17,7 @@ from lnas.nn.network import Network
 from lnas.nn.operations import OPERATIONS
 from lnas.nn.supernet import Supernet
 
+MOST_CELLS = 1000
 Block = tuple[Edge, ...]
 """The incoming edges of one node."""
 
@@ -73,6 +74,8 @@ class Space:
     custom: dict[str, Callable[..., nn.Module]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if missing := [name for name in ("name", "largest") if not hasattr(self, name)]:
+            raise InputError(f"The space {type(self).__name__} needs the class attribute `{missing[0]}`.")
         for name in self.operations:
             self._check_name(name, "space.operations")
         if len(set(self.operations)) < len(self.operations) or not set(self.choices) - {NONE}:
@@ -86,11 +89,14 @@ class Space:
         raise NotImplementedError
 
     def build(self, architecture: Architecture, task: Task, size: Size, search: bool, auxiliary: bool) -> Network:
-        """`search` asks for a supernet's form. A space without an auxiliary head ignores `auxiliary`."""
+        """`search` asks for a supernet's form. A space that places no `auxiliary` head gets the usual one."""
         raise NotImplementedError
 
     def network(self, architecture: Architecture, task: Task, size: Size, auxiliary: bool = False) -> Network:
-        return self.build(architecture, task, size, search=False, auxiliary=auxiliary)
+        network = self.build(architecture, task, size, search=False, auxiliary=auxiliary)
+        if auxiliary and network.auxiliary is None and self.modality == "images":
+            network.add_auxiliary(task)
+        return network
 
     def supernet(self, task: Task) -> Supernet:
         return Supernet(self.candidates, self.build(self.candidates, task, self.size, search=True, auxiliary=False))
@@ -199,6 +205,8 @@ class Space:
         for name, value, least in zip(Size._fields, size, self.smallest, strict=True):
             if value < least:
                 raise InputError(f"{section}.{name}={value} is too small: space={self.name} needs at least {least}.")
+        if size.cells > MOST_CELLS:
+            raise InputError(f"{section}.cells={size.cells} is too many: the limit is {MOST_CELLS:,}.")
 
     @cached_property
     def _nodes(self) -> dict[tuple[str, int], Node]:

@@ -19,6 +19,7 @@ from lnas.core.settings import Count, settings
 from lnas.core.task import Task
 from lnas.nn.cost import Cost, count, itemise
 from lnas.spaces.base import Size, Space
+from lnas.spaces.thinning import thinned
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 
@@ -39,8 +40,8 @@ Amount = Annotated[Count | None, BeforeValidator(_amount)]
 class Budget:
     params: Amount = None
     macs: Amount = None
-    cut: Literal["size", "operations"] = "size"
-    """What gives way first. The other gives way only if that is not enough."""
+    cut: Literal["both", "size", "operations"] = "both"
+    """What gives way first. The other gives way only if that is not enough. `both` shares the cut between them."""
 
     @property
     def limits(self) -> np.ndarray:
@@ -65,6 +66,10 @@ class Prices:
 
     def of(self, architecture: Architecture) -> np.ndarray:
         return np.asarray(self.fixed + sum(self.edges[edge] for edge in architecture.edges))
+
+    def column(self, kind: int) -> list[int]:
+        """Each candidate edge's parameters (0) or multiply-adds (1)."""
+        return [int(self.edges[edge][kind]) for edge in self.space.candidates.edges]
 
     def best(self, scores: Sequence[float] | np.ndarray, limits: np.ndarray) -> Architecture | None:
         """The architecture of the highest total score within the limits: a multiple-choice knapsack."""
@@ -93,7 +98,7 @@ class Prices:
 
     def cheapest(self, kind: int) -> np.ndarray:
         """The cost of the architecture with the fewest parameters (0) or multiply-adds (1)."""
-        found = self.best([-self.edges[edge][kind] for edge in self.space.candidates.edges], Budget().limits)
+        found = self.best(np.negative(self.column(kind)), Budget().limits)
         assert found is not None
         return self.of(found)
 
@@ -112,7 +117,7 @@ class Sizer:
     @cached_property
     def prices(self) -> Prices:
         """At the size where operations must fit. Raises if no architecture fits at any size."""
-        for size in (self.size, self.space.smallest)[self.budget.cut == "size" :]:
+        for size in (self.size, self.space.smallest)[self.budget.cut != "operations" :]:
             prices = Prices(self.space, self.task, size)
             if prices.best(np.zeros(len(self.space.candidates.edges)), self.limits) is not None:
                 return prices
@@ -122,12 +127,23 @@ class Sizer:
         return not self.budget or bool((self.prices.of(architecture) <= self.limits).all())
 
     def derive(self, alpha: Sequence[float]) -> Architecture:
+        """The architecture that a supernet's α chooses within the budget."""
         found = self.space.derive(alpha)
-        if self.admits(found):
+        if not self.admits(found):
+            best = self.prices.best(alpha, self.limits)
+            assert best is not None
+            found = best
+        if self.budget.cut != "both" or (size := self.size_for(found)) == self.size:
             return found
-        best = self.prices.best(alpha, self.limits)
-        assert best is not None
-        return best
+        # A supernet has one width, so it cannot tell what width is worth. Each therefore bears the same factor of the
+        # cut, until the operations are halfway to their cheapest: past that, the cell would lose what the search found.
+        excess = np.array(self.cost(found, self.size)) / self.limits
+        kind = int(excess.argmax())
+        prices = Prices(self.space, self.task, size._replace(cells=self.space.cells))  # The depth that α describes.
+        steps = list(filter(self.admits, thinned(self.space, found, alpha, prices.column(kind))))
+        costs = np.array([prices.of(step)[kind] for step in steps])
+        aim = costs[0] / sqrt(min(excess[kind], costs[0] / costs[-1]))
+        return steps[np.abs(np.log(costs / aim)).argmin()]
 
     def size_for(self, architecture: Architecture) -> Size:
         """Width and depth shrink together until the network fits, and then it takes the most width that still does."""

@@ -9,18 +9,29 @@ from lnas.core.architecture import NONE, Architecture, Edge
 from lnas.core.errors import InputError
 from lnas.core.settings import settings
 from lnas.core.task import Task
-from lnas.nn.cell import Cell, Layer
+from lnas.nn.cell import Cell, Fixed, Layer
 from lnas.nn.network import Network, auxiliary_head, linear_head
-from lnas.nn.operations import FactorisedReduction, relu_conv_bn
+from lnas.nn.operations import FactorisedReduction, conv_bn, relu_conv_bn
 from lnas.spaces.base import Space
 
-Stem = Literal["auto", "cifar", "imagenet"]
+Stem = Literal["auto", "cifar", "imagenet", "either"]
+IMAGENET_HALVINGS = 3
+CELL_SIDE, THINNEST = 40, 8
+"""`stem=auto` halves an image until it is no larger than a square of the first side, or would be thinner than the
+second. CIFAR's cells see 32 pixels, and ImageNet's 28."""
 LARGE_SIDE = 96
-"""From this image side on, `stem=auto` shrinks the image eightfold before the first cell."""
+"""From this side on, `stem=either` is ImageNet's, and below it CIFAR's."""
 
 
-def is_imagenet(stem: Stem, task: Task) -> bool:
-    return stem == "imagenet" or (stem == "auto" and min(task.shape[1:]) >= LARGE_SIDE)
+def stem_halvings(stem: Stem, task: Task) -> int:
+    height, width = task.shape[1:]
+    if stem == "auto":
+        return sum(
+            height * width > (CELL_SIDE * 2**done) ** 2 and min(height, width) >= THINNEST * 2 ** (done + 1)
+            for done in range(IMAGENET_HALVINGS)
+        )
+    is_imagenet = stem == "imagenet" or (stem == "either" and min(height, width) >= LARGE_SIDE)
+    return IMAGENET_HALVINGS if is_imagenet else 0
 
 
 def reductions(cells: int) -> tuple[int, int]:
@@ -78,6 +89,15 @@ class Stack:
         self.widths = (width if restarts else self.widths[1], width)
         self.sides = (-(-self.sides[0] // 2**halvings), -(-self.sides[1] // 2**halvings))
         self.older_is_larger = halvings > 0 and not restarts
+
+    def add_cifar_stem(self, channels: int, halvings: int) -> None:
+        """Three times as wide as the first cell. It halves the image at most twice."""
+        colours, width = self.task.shape[0], 3 * channels
+        if halvings == 2:
+            layers = [*conv_bn(colours, channels, 3, 2), nn.ReLU(), *conv_bn(channels, width, 3, 2)]
+        else:
+            layers = conv_bn(colours, width, 3, 1 + halvings)
+        self.add(Fixed(*layers, restarts=True), width, halvings, restarts=True)
 
     def add_cell(self, group: str, channels: int, reduces: bool) -> None:
         edges = [edge for edge in self.architecture.edges if edge.group == group]

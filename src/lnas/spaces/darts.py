@@ -1,6 +1,6 @@
 """The DARTS space (Liu, Simonyan and Yang 2019): a normal and a reduction cell, two edges into each node."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -12,7 +12,7 @@ from lnas.nn.cell import Fixed
 from lnas.nn.network import Network
 from lnas.nn.operations import conv_bn
 from lnas.spaces.base import Node, Size
-from lnas.spaces.cells import CellSpace, Stack, Stem, is_imagenet
+from lnas.spaces.cells import IMAGENET_HALVINGS, CellSpace, Stack, Stem, stem_halvings
 
 GROUPS = ("normal", "reduce")
 
@@ -35,7 +35,10 @@ class DartsSpace(CellSpace):
         "dil_conv_5x5",
     )
     blocks: Count = 4
-    partial_channels: Count = 4
+    partial_channels: Count = 1
+    """Above 1, the channels that bypass the operations carry the network, and hide what any of them is worth."""
+    normalise_pools: bool = True
+    """In a supernet, as in DARTS. A max pool is otherwise credited for the mean that it adds to its node."""
     stem: Stem = "auto"
 
     def __post_init__(self) -> None:
@@ -52,14 +55,21 @@ class DartsSpace(CellSpace):
             for target in range(2, 2 + self.blocks)
         ]
 
+    def operation(self, name: str, *arguments: Any) -> nn.Module:
+        operation, (channels, _, affine) = super().operation(name, *arguments), arguments
+        # Only a supernet's norms are not affine.
+        if self.normalise_pools and not affine and isinstance(operation, nn.MaxPool2d | nn.AvgPool2d):
+            return nn.Sequential(operation, nn.BatchNorm2d(channels, affine=False))
+        return operation
+
     def build(self, architecture: Architecture, task: Task, size: Size, search: bool, auxiliary: bool) -> Network:
         stack = Stack(self, architecture, task, affine=not search, parts=self.partial_channels if search else 1)
-        colours, width, imagenet = task.shape[0], size.channels, is_imagenet(self.stem, task)
-        if imagenet:
+        colours, width, halvings = task.shape[0], size.channels, stem_halvings(self.stem, task)
+        if imagenet := halvings == IMAGENET_HALVINGS:
             first = Fixed(*conv_bn(colours, width // 2, 3, 2), nn.ReLU(), *conv_bn(width // 2, width, 3, 2))
             stack.add(first, width, halvings=2)
             stack.add(Fixed(nn.ReLU(), *conv_bn(width, width, 3, 2)), width, halvings=1)
         else:
-            stack.add(Fixed(*conv_bn(colours, 3 * width, 3), restarts=True), 3 * width, restarts=True)
+            stack.add_cifar_stem(width, halvings)
         stack.add_cells(GROUPS, width, size.cells, imagenet, auxiliary)
         return stack.network()

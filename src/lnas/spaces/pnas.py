@@ -9,9 +9,8 @@ from lnas.core.settings import Count, settings
 from lnas.core.task import Task
 from lnas.nn.cell import Fixed
 from lnas.nn.network import Network
-from lnas.nn.operations import conv_bn
 from lnas.spaces.base import Node, Size
-from lnas.spaces.cells import CellSpace, Stack, Stem, is_imagenet
+from lnas.spaces.cells import IMAGENET_HALVINGS, CellSpace, Stack, Stem, stem_halvings
 
 MOBILE_STEM, MOBILE_DROPOUT = 32, 0.5
 
@@ -44,15 +43,15 @@ class PnasSpace(CellSpace):
 
     def build(self, architecture: Architecture, task: Task, size: Size, search: bool, auxiliary: bool) -> Network:
         stack = Stack(self, architecture, task, affine=not search)
-        colours, width, imagenet = task.shape[0], size.channels, is_imagenet(self.stem, task)
-        if imagenet:
+        colours, width, halvings = task.shape[0], size.channels, stem_halvings(self.stem, task)
+        if imagenet := halvings == IMAGENET_HALVINGS:
             stem = Fixed(nn.Conv2d(colours, MOBILE_STEM, 3, 2, bias=False), nn.BatchNorm2d(MOBILE_STEM), restarts=True)
             stack.add(stem, MOBILE_STEM, restarts=True)
             stack.sides = ((task.shape[1] - 1) // 2, (task.shape[2] - 1) // 2)
             for share in (4, 2):
                 stack.add_cell("cell", max(2, width // share), reduces=True)
         else:
-            stack.add(Fixed(*conv_bn(colours, 3 * width, 3), restarts=True), 3 * width, restarts=True)
+            stack.add_cifar_stem(width, halvings)
         stack.add_cells(("cell", "cell"), width, size.cells, imagenet, auxiliary)
         stack.layers.append(Fixed(nn.ReLU()))
         return stack.network(MOBILE_DROPOUT if imagenet else 0.0)

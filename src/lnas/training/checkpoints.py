@@ -10,6 +10,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lnas.core import storage
 from lnas.core.errors import InputError
+from lnas.data.base import digest
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -22,6 +23,11 @@ def load(path: Path) -> dict[str, Any]:
         ) from error
     storage.check_format(path, checkpoint.get("format") if isinstance(checkpoint, dict) else None)
     return checkpoint
+
+
+def fingerprint(model: torch.nn.Module) -> str:
+    """Of the weights, for a stage that depends on them."""
+    return digest(*(tensor.cpu().numpy() for tensor in model.state_dict().values()))
 
 
 class AtomicIO(TorchCheckpointIO):

@@ -1,6 +1,7 @@
 """The one module that trains networks: retraining, proxy training and, through a subclass, supernets."""
 
 import math
+import random
 import time
 from typing import Any
 
@@ -22,7 +23,11 @@ CHECK_EVERY = 25
 
 
 def seed_torch(*keys: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+    """And the global generators of Python and NumPy, which a user's operation may draw from."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 class Classifier(pl.LightningModule):
@@ -57,12 +62,20 @@ class Classifier(pl.LightningModule):
     def epochs(self) -> int:
         return max(self.trainer.max_epochs or 1, self.current_epoch + 1)
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether `max_steps`, `max_time` or a callback ends the training here, perhaps inside an epoch."""
+        return self.trainer.should_stop or 0 <= self.trainer.max_steps <= self.trainer.global_step
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.recipe.build_optimizer(self.network.parameters())
 
     def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *given: Any, **named: Any) -> None:
-        if clip := self.trainer.gradient_clip_val or self.recipe.clip:
-            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], clip, foreach=True)
+        trainer = self.trainer
+        if limit := self.recipe.clip if trainer.gradient_clip_val is None else trainer.gradient_clip_val:
+            by_value = trainer.gradient_clip_algorithm == "value"
+            clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+            clip(optimizer.param_groups[0]["params"], limit, foreach=True)
 
     def on_train_epoch_start(self) -> None:
         seed_torch(self.seed, self.current_epoch, self.global_rank)
@@ -81,6 +94,8 @@ class Classifier(pl.LightningModule):
         loss = metrics.loss(logits, labels, self.task, self.recipe.label_smoothing)
         self._sums[0] += loss.detach() * len(labels)
         self._sums[1] += len(labels)
+        if self.trainer.loggers:
+            self.log("step_loss", loss, rank_zero_only=True)
         if auxiliary is None:
             return loss
         return loss + self.recipe.auxiliary_weight * metrics.loss(
@@ -88,7 +103,7 @@ class Classifier(pl.LightningModule):
         )
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, index: int) -> None:
-        if self.trainer.is_last_batch or index + 1 == self.trainer.num_training_batches:
+        if self.trainer.is_last_batch or index + 1 == self.trainer.num_training_batches or self.is_cut_short:
             self._close_epoch()
         elif index % CHECK_EVERY == 0:
             self._require_finite(self._sums)
@@ -151,17 +166,23 @@ class Classifier(pl.LightningModule):
         self.log("test", self._tally.result(self.add_ranks)["metric"], rank_zero_only=True)
 
     def on_fit_end(self) -> None:
+        self.executor.programs.clear()  # The next stage needs their memory.
         if self.best:
             self.network.load_state_dict(self.best["weights"])
 
     def load_weights(self, checkpoint: dict[str, Any]) -> None:
-        """The weights that training ended with. An auxiliary head is left out if this network has none."""
+        """The weights that training ended with."""
         last = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
         weights = checkpoint["best"].get("weights", last)
         self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
 
+    @property
+    def edges(self) -> list[list[str]]:
+        """In plain types. Two cells may have weights of the same shapes, so a checkpoint says whose it holds."""
+        return [[str(part) for part in edge] for edge in self.network.edges]
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(history=self.history, best=self.best)
+        checkpoint.update(history=self.history, best=self.best, edges=self.edges)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best = checkpoint["history"], checkpoint["best"]

@@ -32,6 +32,10 @@ class Hardware:
     side_by_side: Count | None = None
     """Permutations scored in one pass. It changes no value beyond rounding."""
 
+    @property
+    def is_32_bit(self) -> bool:
+        return self.precision in (32, "32", "32-true")
+
     def resolve(self) -> list[torch.device]:
         """The device of each rank on a node."""
         gpus = torch.cuda.device_count() if self.accelerator != "cpu" else 0
@@ -72,7 +76,11 @@ class Cluster:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         backend, rank = "nccl" if device.type == "cuda" else "gloo", int(os.environ["RANK"])
-        distributed.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, world, rank)
+        # Not a file:// address, in which PyTorch would leave a space or an accent encoded.
+        store = distributed.FileStore(os.environ[RENDEZVOUS], world) if RENDEZVOUS in os.environ else None
+        if store:
+            store.set_timeout(PATIENCE)
+        distributed.init_process_group(backend, None, PATIENCE, world, rank, store)
         return cls(devices, rank, world, distributed.new_group(backend="gloo", timeout=PATIENCE))
 
     @property

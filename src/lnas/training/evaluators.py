@@ -17,11 +17,15 @@ from lnas.core.errors import DivergedError
 from lnas.core.task import Task
 from lnas.data.base import Split, digest
 from lnas.data.table import Table
+from lnas.data.views import Sample
 from lnas.engine.executor import Compile
 from lnas.spaces.base import Space
 from lnas.training.classifier import Classifier, seed_torch
 from lnas.training.fitting import Fitter
 from lnas.training.recipe import Recipe
+
+SUPERNET_ONLY = ("normalise_pools", "steps")
+"""The settings of a space and of a recipe that do not touch a candidate."""
 
 
 class ProxyData(NamedTuple):
@@ -37,6 +41,8 @@ class Outcome(NamedTuple):
     seconds: float = 0.0
     curve: Sequence[float] = ()
     """The validation metric after each epoch, where it was asked for."""
+    examples: int | None = None
+    """That the score was measured on."""
 
 
 class Evaluator(Protocol):
@@ -90,7 +96,8 @@ class TrainingEvaluator:
     def _conditions(self) -> str:
         space = {field.name: getattr(self.space, field.name) for field in fields(self.space)}  # type: ignore[arg-type]
         space |= {"name": self.space.name, "blocks": None, "operations": None}  # The cell itself says which it has.
-        text = repr([sorted(part.items()) for part in (space, vars(self.recipe), self.arguments)])
+        parts = [{k: v for k, v in part.items() if k not in SUPERNET_ONLY} for part in (space, vars(self.recipe))]
+        text = repr([sorted(part.items()) for part in (*parts, self.arguments)])
         # A function's repr holds its address, which differs in every process.
         return digest(self.data.fingerprint, re.sub(r" at 0x\w+", "", text), self.seed, self.curves)
 
@@ -109,7 +116,7 @@ class TrainingEvaluator:
             except Timeout:
                 return None
         saved = storage.read_json(own)
-        return Outcome(saved["score"], saved["seconds"], saved["curve"])
+        return Outcome(saved["score"], saved["seconds"], saved["curve"], saved.get("examples"))
 
     def _train(self, cell: Architecture) -> Outcome:
         started, (task, train, valid, _) = time.perf_counter(), self.data
@@ -117,14 +124,21 @@ class TrainingEvaluator:
         network = self.space.network(cell, task, self.space.size, auxiliary=self.recipe.auxiliary_weight > 0)
         module = Classifier(network, task, self.recipe, self.seed, self.compile)
         fitter = replace(self.fitter, cluster=self.fitter.cluster.alone(), folder=None)
-        score = None
+        score = examples = None
         try:
             watched = valid if self.curves or self.recipe.keep_best else None
             fitter.fit("candidate", module, train, watched, **self.arguments)
-            result = fitter.evaluate(module, task, valid, self.recipe.batch_size)
-            score = result["metric"] if math.isfinite(result["loss"]) else None
+            result = fitter.evaluate(module, task, self._limited(valid), self.recipe.batch_size)
+            score, examples = result["metric"] if math.isfinite(result["loss"]) else None, result["examples"]
         except DivergedError:
             pass
         seconds = time.perf_counter() - started - module.executor.compile_seconds
         module.executor.programs.clear()  # Lightning's reference cycles would keep their buffers until a collection.
-        return Outcome(score, seconds, [row["valid"] for row in module.history if "valid" in row])
+        return Outcome(score, seconds, [row["valid"] for row in module.history if "valid" in row], examples)
+
+    def _limited(self, valid: Split) -> Split:
+        """As in Lightning, `limit_val_batches` is a number of batches or a share."""
+        if not (limit := self.arguments.get("limit_val_batches")):
+            return valid
+        size = self.recipe.batch_size or self.fitter.batch_size
+        return Sample(valid, limit * size if isinstance(limit, int) else math.ceil(limit * len(valid)))

@@ -9,9 +9,11 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
+from lnas.core.errors import InputError
 from lnas.core.task import Task
 from lnas.data.base import Split
 from lnas.data.batches import Batches
+from lnas.training import checkpoints
 from lnas.training.checkpoints import AtomicIO, EveryEpoch
 from lnas.training.classifier import Classifier
 from lnas.training.cluster import Cluster
@@ -33,6 +35,8 @@ class Fitter:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """For every Trainer."""
     logger: Callable[..., Any] | None = None
+    only_restores: bool = False
+    """For a finished run, whose result a new training would contradict."""
 
     def trainer(self, stage: str, callbacks: Sequence[pl.Callback] = (), **arguments: Any) -> pl.Trainer:
         options = self.cluster.trainer_arguments()
@@ -74,7 +78,7 @@ class Fitter:
             module,
             self.batches(train.augmented(recipe.cutout, recipe.jitter), size, train=True, seed=module.seed),
             None if valid is None else self.batches(valid, size, train=False),
-            ckpt_path=self.resume_from(stage),
+            ckpt_path=self._checkpoint_of(stage, module),
         )
 
     def batches(self, split: Split, size: int, train: bool, seed: int = 0) -> Batches:
@@ -86,13 +90,28 @@ class Fitter:
         )
 
     def evaluate(self, model: nn.Module, task: Task, split: Split, size: int | None = None) -> dict[str, Any]:
-        batches, tally = self.batches(split, size or self.batch_size, train=False), Tally(task, self.cluster.device)
+        """By default in batches no larger than the model trained on, which are known to fit in memory."""
+        trained = [part.recipe.batch_size for part in model.modules() if isinstance(part, Classifier)]
+        size = size or min(filter(None, [self.batch_size, *trained]))
+        batches, tally = self.batches(split, size, train=False), Tally(task, self.cluster.device)
         model.to(self.cluster.device).eval()
         with torch.no_grad():
             for inputs, labels in batches:
                 tally.add(model(inputs), labels)
         model.cpu()
         return tally.result(self.cluster.add if batches.world > 1 else None)
+
+    def _checkpoint_of(self, stage: str, module: Classifier) -> Path | None:
+        """None also if it is another architecture's, as after a search that was repeated."""
+        path = self.resume_from(stage)
+        if path and checkpoints.load(path).get("edges", module.edges) == module.edges:
+            return path
+        if self.folder and self.only_restores:
+            raise InputError(
+                f"The run's weights are gone from {self._checkpoint(stage)}. Restore them, or delete result.json and "
+                "resume, which trains again."
+            )
+        return None
 
     def _checkpoint(self, stage: str) -> Path:
         assert self.folder

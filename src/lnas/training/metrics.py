@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchmetrics.functional.classification import binary_confusion_matrix, multiclass_confusion_matrix
 
 from lnas.core.task import Task
 
@@ -44,25 +43,33 @@ class Tally:
 
     def __init__(self, task: Task, device: torch.device) -> None:
         self.task, self.side = task, 2 if task.multilabel else len(task.classes)
-        # The confusion matrix, then the summed loss, the top-5 hits and the examples.
-        self.counts = torch.zeros(self.side**2 + 3, dtype=torch.float64, device=device)
+        cells = self.side**2 if self.side <= MAX_REPORTED_CLASSES else 0
+        self.sizes = [1, 1, 1, 1, self.side, cells]
+        self.counts = torch.zeros(sum(self.sizes), dtype=torch.float64, device=device)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
+        total_loss, examples, hits, top5, by_class, confusion = self.counts.split(self.sizes)
+        total_loss += loss(logits.detach().float(), labels, self.task) * len(labels)
+        examples += len(labels)
         if self.task.multilabel:
-            confusion = binary_confusion_matrix((logits > 0).long(), labels.long(), validate_args=False)
+            true, predicted = labels.long().flatten(), (logits > 0).long().flatten()
         else:
-            confusion = multiclass_confusion_matrix(logits.argmax(1), labels, self.side, validate_args=False)
-            self.counts[-2] += (logits.topk(min(5, self.side)).indices == labels[:, None]).sum()
-        self.counts[:-3] += confusion.flatten()
-        self.counts[-3] += loss(logits.float(), labels, self.task) * len(labels)
-        self.counts[-1] += len(labels)
+            true, predicted = labels, logits.argmax(1)
+            top5 += (logits.topk(min(5, self.side)).indices == labels[:, None]).sum()
+        hits += (true == predicted).sum()
+        ones = self.counts.new_ones(len(true))
+        by_class.index_add_(0, true, ones)
+        if len(confusion):
+            confusion.index_add_(0, true * self.side + predicted, ones)
 
     def result(self, add_ranks: Callable[[Tensor], Tensor] | None = None) -> dict[str, Any]:
-        counts = (add_ranks(self.counts) if add_ranks else self.counts).cpu()
-        confusion, (total_loss, top5, examples) = counts[:-3].view(self.side, -1).long(), counts[-3:].tolist()
+        """`majority` is the share of the largest class, which naming it always would score."""
+        *sums, by_class, cells = (add_ranks(self.counts) if add_ranks else self.counts).cpu().split(self.sizes)
+        total_loss, examples, hits, top5 = map(float, sums)
+        confusion = cells.long().view(self.side, self.side).tolist() if len(cells) else []
         result = {"loss": total_loss / examples, "examples": int(examples)}
         if self.task.multilabel:
-            (_, wrongly_set), (missed, hits) = confusion.tolist()
-            return result | {"metric": 2 * hits / max(2 * hits + wrongly_set + missed, 1)}
-        reported = confusion.tolist() if self.side <= MAX_REPORTED_CLASSES else None
-        return result | {"metric": int(confusion.trace()) / examples, "top5": top5 / examples, "confusion": reported}
+            (_, wrongly_set), (missed, found) = confusion
+            return result | {"metric": 2 * found / max(2 * found + wrongly_set + missed, 1), "majority": None}
+        shares = {"metric": hits / examples, "top5": top5 / examples, "majority": float(by_class.max()) / examples}
+        return result | shares | {"confusion": confusion or None}

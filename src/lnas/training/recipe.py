@@ -8,17 +8,18 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from lnas.core.settings import Fraction, Natural, NonNegative, Positive, Probability, settings
+from lnas.core.settings import Fraction, Natural, NonNegative, Positive, Probability, Share, settings
 
 
 @settings
 class Recipe:
-    optimizer: Literal["sgd", "nesterov", "adam"] = "sgd"
+    optimizer: Literal["sgd", "nesterov", "adam", "adamw"] = "sgd"
     learning_rate: Positive = 0.05
     final_learning_rate: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     ramp_epochs: Natural = 0
     momentum: Fraction = 0.9
+    """For Adam, its first β."""
     weight_decay: NonNegative = 3e-4
     clip: NonNegative = 5.0
     """The largest gradient norm. 0 turns clipping off."""
@@ -33,7 +34,7 @@ class Recipe:
     """Over all devices. None takes `data.batch_size`."""
     valid_fraction: Fraction = 0.1
     """The share of the training set that is held out, unless the data has a validation split of its own."""
-    subsample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    subsample: Share = 1.0
     keep_best: bool = False
     """End with the weights of the epoch that validated best, not the last."""
 
@@ -45,8 +46,14 @@ class Recipe:
         return rate * min(1, (int(epoch) + 1) / max(self.ramp_epochs, 1))
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        betas = self.momentum, 0.999
         if self.optimizer == "adam":
-            return torch.optim.Adam(parameters, self.learning_rate, weight_decay=self.weight_decay, foreach=True)
+            return torch.optim.Adam(parameters, self.learning_rate, betas, weight_decay=self.weight_decay, foreach=True)
+        if self.optimizer == "adamw":
+            parameters = list(parameters)
+            # A CPU has no `foreach` kernels. On a GPU, a fused step would unscale float16's gradients after clipping.
+            fused = parameters[0].is_cpu or None
+            return torch.optim.AdamW(parameters, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused)
         nesterov = self.optimizer == "nesterov" and self.momentum > 0
         return torch.optim.SGD(
             parameters, self.learning_rate, self.momentum, 0, self.weight_decay, nesterov, foreach=True

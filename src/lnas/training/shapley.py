@@ -14,7 +14,8 @@ from torch import Tensor
 
 from lnas.core import shapley
 from lnas.core.errors import InputError
-from lnas.core.settings import Count, Fraction, Natural, NonNegative, Positive, settings
+from lnas.core.settings import Count, Fraction, Natural, NonNegative, Positive, Share, settings
+from lnas.core.task import Task
 from lnas.data.base import Batch, Split
 from lnas.training import metrics
 from lnas.training.supernet import MASKING, SupernetModule
@@ -35,19 +36,31 @@ class Shapley:
     """The images that score one permutation."""
     threshold: Fraction | None = 0.5
     """η. None turns truncation off."""
+    reach: Share = 0.4
+    """An order also ends once it has removed this share of the operations. The supernet never trained on thinner
+    coalitions, and there the credit goes to whatever keeps it alive, which is a pool."""
     momentum: Fraction = 0.8
     """μ."""
     step_size: Positive = 0.1
     """ε."""
     sampling: Literal["latin", "independent", "exact"] = "latin"
-    smoothing: NonNegative = 0.25
-    """How far accuracy is blurred to lower its variance. 0 is plain accuracy."""
+    smoothing: NonNegative | None = None
+    """A number makes V the accuracy, blurred this far to lower its variance. With None, V is the likelihood,
+    exp(-loss). Every image adds to that, where accuracy hears only those near a boundary."""
+    pooling: bool = True
+    """Value a player as its share of its edge's Shapley value, plus its operation's lead on all edges of its kind."""
     statistics: Literal["running", "batch"] = "running"
     """Which statistics batch normalisation uses while a coalition is scored."""
-    renormalise: bool = False
-    """Hand a removed player's weight to its rivals, so that a removal does not also shrink its node."""
+    renormalise: bool = True
+    """Hand a removed player's weight to its rivals. Otherwise a removal also shrinks its node, and that is credited
+    most to the operations which all pass on the same signal: the pools and the skip."""
     masking: Fraction = MASKING
-    """For `SupernetModule`, which trains on coalitions that lack up to this share of the players."""
+    """The supernet trains on coalitions that lack up to this share of the players."""
+
+    def worth_of(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
+        if self.smoothing is None:
+            return torch.exp(-metrics.loss(logits.float(), labels, task))
+        return metrics.worth(logits, labels, task, self.smoothing)
 
     def warmup(self, epochs: int) -> int:
         warmup = epochs // 2 if self.warmup_epochs is None else self.warmup_epochs
@@ -58,6 +71,8 @@ class Shapley:
 
 class ShapleyUpdate(pl.Callback):
     """After each epoch past the warm-up, estimates φ on validation batches and steps α along its momentum.
+
+    A fit that ends inside the warm-up, at a limit of time or steps, is scored once where it ends.
 
     The batches come from `split`, or else from the trainer's validation loader. Ranks divide the permutations.
     """
@@ -73,11 +88,18 @@ class ShapleyUpdate(pl.Callback):
 
     def on_fit_start(self, trainer: pl.Trainer, module: Any) -> None:
         self.settings.warmup(module.epochs)
+        if module.masking is None:
+            module.masking = self.settings.masking
+        elif self.settings.masking not in (module.masking, MASKING):
+            raise InputError(
+                f"SupernetModule has masking={module.masking} and Shapley has {self.settings.masking}. Give only one."
+            )
         if self.settings.sampling == "exact":
             shapley.check_enumerable(len(module.supernet.players))
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        if trainer.current_epoch < self.settings.warmup(module.epochs):
+        ends = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
+        if trainer.current_epoch < self.settings.warmup(module.epochs) and not ends:
             return
         started = time.perf_counter() - module.executor.compile_seconds
         estimate, counts = self.estimate(module, trainer.current_epoch)
@@ -117,7 +139,7 @@ class ShapleyUpdate(pl.Callback):
         players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
         draw, images = self._source(module), np.zeros(s.permutations, int)
         factors = supernet.renormaliser() if s.renormalise else np.asarray
-        worth, gates = partial(metrics.worth, task=module.task, smoothing=s.smoothing), supernet.gates()
+        worth, gates = partial(s.worth_of, task=module.task), supernet.gates()
 
         def total(array: np.ndarray) -> np.ndarray:
             """Ranks fill different rows, so their sum is exact."""
@@ -161,13 +183,22 @@ class ShapleyUpdate(pl.Callback):
             rng = np.random.default_rng([_ORDERS, module.seed, epoch])
             orders = shapley.removal_orders(players, s.permutations, s.sampling, rng)
             marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
+            # A renormalised edge loses nothing until its last operation goes, so edges are removed whole as well.
+            walk = partial(shapley.walk_in_two_steps, unions=supernet.pairs()) if s.pooling else partial(shapley.walk)
+            walk = partial(walk, threshold=s.threshold, reach=s.reach)
             own, width = np.arange(rank, s.permutations, world), self._width(module)
             for first in range(0, len(own), width):
                 numbers = own[first : first + width]
-                marginals[numbers], removals[numbers] = shapley.walk(together(numbers), orders[numbers], s.threshold)
+                marginals[numbers], removals[numbers] = walk(together(numbers), orders[numbers])
                 self.on_progress(int(numbers[-1]) + 1, s.permutations)
         counts = {"removals": float(total(removals).mean()), "images": int(total(images).sum())}
-        return shapley.ShapleyValues.of(total(marginals)), counts
+        marginals = total(marginals)
+        if not s.pooling:
+            return shapley.ShapleyValues.of(marginals), counts
+        marginals = shapley.pooled(marginals, supernet.factors())
+        # Rivals share the error of their edge's value, so only the error of their leads can make them tie.
+        leads = marginals - shapley.pooled(marginals, [supernet.pairs().tolist()])
+        return shapley.ShapleyValues.of(leads)._replace(values=marginals.mean(0)), counts
 
     def _width(self, module: SupernetModule) -> int:
         """Permutations in each pass. A CPU gains more from skipping and reuse, and a GPU from fewer launches."""

@@ -26,7 +26,7 @@ class SupernetModule(Classifier):
     """Trains the weights under the present α. A callback moves α.
 
     With `masking` above 0, each example sees a random coalition: it loses each player with a chance that is itself
-    drawn from 0 to `masking`.
+    drawn from 0 to `masking`. None leaves it to the `ShapleyUpdate` callback, and is 0 without one.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class SupernetModule(Classifier):
         recipe: Recipe | None = None,
         seed: int = 0,
         compile: Compile = "auto",
-        masking: Fraction = MASKING,
+        masking: Fraction | None = None,
     ) -> None:
         supernet = space.supernet(task)
         super().__init__(supernet.network, task, recipe, seed, compile)
@@ -89,11 +89,15 @@ class GradientUpdate(pl.Callback):
         try:
             with trainer.precision_plugin.train_step_context():
                 loss = metrics.loss(module.executor(inputs, module.supernet.gates())[0], labels, module.task)
+            # In float16 the gradients underflow unless the loss is scaled, as Lightning scales the weights' loss.
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            scale = scaler.get_scale() if scaler else 1.0
             # DDP does not synchronise a gradient that is taken this way.
-            alpha.grad = module.add_ranks(torch.autograd.grad(loss, alpha)[0]) / trainer.world_size
+            alpha.grad = module.add_ranks(torch.autograd.grad(loss * scale, alpha)[0]) / (scale * trainer.world_size)
         finally:
             alpha.requires_grad_(False)
-        self.optimizer.step()
+        if scaler is None or alpha.grad.isfinite().all():  # A scale that is still too high overflows.
+            self.optimizer.step()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         self.history.append({"epoch": trainer.current_epoch + 1, "alpha": module.supernet.alpha.tolist()})

@@ -1,0 +1,27 @@
+"""Brings the settings that an earlier release stored to today's format, so that its runs go on as they began."""
+
+from typing import Any
+
+FORMAT = 2
+"""Of `config.yaml`."""
+
+
+def migrate(config: dict[str, Any], version: object) -> dict[str, Any]:
+    if version == 1:
+        _from_first(config)
+    return config
+
+
+def _from_first(config: dict[str, Any]) -> None:
+    config["shapley"] |= {"reach": 1.0, "pooling": False}
+    config["search"]["steps"] = 200
+    space, retrain = config["space"], config["retrain"]
+    if space["_target_"] == "lnas.spaces.darts.DartsSpace":
+        space["normalise_pools"] = False
+    if space.get("stem") == "auto" and space["_target_"].startswith("lnas."):
+        space["stem"] = "either"
+    if retrain["cells"] == "auto" and (config["budget"]["params"] or config["budget"]["macs"]):
+        retrain["cells"] = None  # A budget then began to cut from the largest depth, whatever the data.
+    for method in (config["method"], config["method"].get("search", {})):
+        if method.get("_target_", "").endswith(".DivsEvolution"):
+            method["surrogate"] = "counts"

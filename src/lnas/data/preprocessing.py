@@ -1,0 +1,134 @@
+"""The way from a file to a network's input. Training, `lnas.predict` and the exports all take it from here."""
+
+from contextlib import closing
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from lnas.core.settings import Count, Positive, settings
+from lnas.data.depth import Depth
+from lnas.data.files import Box, is_array, is_deep, is_deep_colour, read_bands, reading, room_for, upright, values_of
+from lnas.data.transforms import Transform
+
+
+@settings
+class Preprocessing:
+    """Its fields are keys of `model.json`."""
+
+    shape: tuple[Count, Count, Count]
+    """(channels, height, width)"""
+    classes: tuple[str, ...] = ()
+    centre_crop: Positive | None = None
+    """The central square of this share of the shorter side is scaled, in place of the whole picture."""
+    depth: Depth | None = None
+    """None leaves a picture to Pillow alone, with the range of its type."""
+    transform: Transform | None = None
+    """A user's own way, which replaces the crop, the scaling and the depth."""
+    exports_scale: bool = True
+    """Whether the exports apply the depth or the transform's Normalize. Those of a run begun by 0.2 do not."""
+
+    @classmethod
+    def from_json(cls, about: dict[str, Any]) -> "Preprocessing":
+        known = {field.name: about[field.name] for field in fields(cls) if field.name in about}  # type: ignore[arg-type]
+        return TypeAdapter(cls).validate_python({"exports_scale": False} | known)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(TypeAdapter(Preprocessing).dump_python(self, mode="json"))
+
+    def read(self, path: Path | str, strict: bool = False) -> np.ndarray:
+        """A file as evaluation sees it, shaped `shape`: uint8, or the floats of a user's transform.
+
+        `strict` refuses numbers that are evidently on another scale than the training images'.
+        """
+        with reading(path):
+            if self.transform:
+                return self.transform.read(path, self.shape)
+            values = read_bands(path, self.shape[0]) if self.depth or is_array(path) else None
+            if values is not None:
+                return self.from_numbers(values, strict)
+            with Image.open(path) as image:
+                # JPEG can decode at up to an eighth of its size, which spares most of a large photo's time and memory.
+                image.draft(None, (2 * max(self.shape[1:]),) * 2)
+                with room_for(image), closing(image):  # Closing frees its pixels before the next has its turn.
+                    return self._decoded(image, strict)
+
+    def from_picture(self, image: Image.Image, box: Box | None = None) -> np.ndarray:
+        """From 8 bits to one or three channels. `box` replaces the central crop."""
+        if image.has_transparency_data:
+            # Mid-grey shows both black and white drawings on a transparent ground.
+            image = Image.alpha_composite(Image.new("RGBA", image.size, (128, 128, 128, 255)), image.convert("RGBA"))
+        return self._scaled(image.convert("L" if self.shape[0] == 1 else "RGB"), box)
+
+    def from_numbers(self, values: np.ndarray, strict: bool = False) -> np.ndarray:
+        """From any type, shaped (H, W, B)."""
+        channels, bands, depth = self.shape[0], values.shape[2], self.depth or Depth()
+        if bands != channels and (channels not in (1, 3) or bands > 4 or len(depth.black) > 1 < bands):
+            raise ValueError(f"it has {bands} bands, not {channels}")
+        # Release 0.2 trained on 12-bit files as if they had 16, and stored no depth. Its models go on taking them so.
+        as_released = not (self.exports_scale or self.depth) and values.dtype.kind != "f"
+        return self.from_bytes(depth.to_bytes(values, strict and not as_released))
+
+    def from_bytes(self, image: np.ndarray) -> np.ndarray:
+        """From uint8 shaped (H, W, B)."""
+        if self.shape[0] in (1, 3):
+            return self.from_picture(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image))
+        # One at a time, since Pillow would take a second or fourth band for transparency.
+        return np.concatenate([self._scaled(Image.fromarray(band), None) for band in np.moveaxis(image, 2, 0)])
+
+    def entrance(self) -> "Entrance | None":
+        """What an export puts before the network."""
+        transform, depth = self.transform, self.depth
+        if self.exports_scale and transform and transform.mean:
+            return Entrance(transform.mean, transform.std)
+        if self.exports_scale and depth and depth.black and (depth.black, depth.white) != ((0,), (depth.divisor,)):
+            black, white = np.divide(depth.black, depth.divisor), np.divide(depth.white, depth.divisor)
+            return Entrance(black, white - black, to_levels=True)
+        return None
+
+    def _decoded(self, image: Image.Image, strict: bool) -> np.ndarray:
+        if is_deep(image) or (self.depth and self.depth.black and is_deep_colour(image)):
+            return self.from_numbers(values_of(image), strict)
+        if self.shape[0] not in (1, 3) or (self.depth and self.depth.eight_bit != "pictures"):
+            return self.from_numbers(values_of(_with_plain_bands(image)), strict)
+        return self.from_picture(upright(image))
+
+    def _scaled(self, image: Image.Image, box: Box | None) -> np.ndarray:
+        if box is None and self.centre_crop is not None:
+            half, x, y = self.centre_crop * min(image.size) / 2, image.width / 2, image.height / 2
+            box = (x - half, y - half, x + half, y + half)
+        image = image.resize((self.shape[2], self.shape[1]), Image.Resampling.BILINEAR, box)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
+
+
+class Entrance(nn.Module):
+    """(images − offset) / span for each band. `to_levels` then keeps to the 256 levels that training had."""
+
+    offset: Tensor
+    span: Tensor
+
+    def __init__(self, offset: ArrayLike, span: ArrayLike, to_levels: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("offset", torch.tensor(offset, dtype=torch.float32).view(-1, 1, 1))
+        self.register_buffer("span", torch.tensor(span, dtype=torch.float32).view(-1, 1, 1))
+        self.to_levels = to_levels
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = (images - self.offset) / self.span
+        return (images.clamp(0, 1) * 255).round() / 255 if self.to_levels else images
+
+    def undo(self, inputs: Tensor) -> Tensor:
+        """The images that give a network these inputs."""
+        return inputs * self.span + self.offset
+
+
+def _with_plain_bands(image: Image.Image) -> Image.Image:
+    if image.mode in ("L", "LA", "RGB", "RGBA"):
+        return image
+    return upright(image).convert("RGBA" if image.has_transparency_data else "RGB")

@@ -1,0 +1,107 @@
+"""A network's trace and layout. Nothing large is allocated yet, so a plan can say what memory it will need."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from operator import itemgetter
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from lnas.engine.lanes import LANES
+from lnas.engine.layout import Layout
+from lnas.engine.memory import Footprint
+from lnas.engine.trace import Trace, UntraceableError, gate
+from lnas.engine.trust import doubt
+from lnas.nn.network import Network
+
+MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+COPIES = 4
+"""Of the images, the results and the weights, which PyTorch holds outside the buffer during a step."""
+
+
+def blocks_for(images: int) -> int:
+    return -(-images // LANES)
+
+
+class Plan:
+    """For `network.features` on batches up to the size of `shape`, in the mode that the network is in now."""
+
+    def __init__(
+        self,
+        network: Network,
+        shape: Sequence[int],
+        gated: bool,
+        batch_statistics: bool,
+        gradients: bool,
+        owners: np.ndarray | None = None,
+    ) -> None:
+        if reason := doubt(network):
+            raise UntraceableError(reason)
+        self.network, self.trace = network, Trace(batch_statistics)
+        self.parts: dict[nn.Module, tuple[int, int, int]] = {}
+        """What the layers are made of, each with the channels and sides of its input."""
+        norms = [module for module in network.layers.modules() if isinstance(module, nn.BatchNorm2d)]
+        counters = [norm.num_batches_tracked for norm in norms]
+        self.results = self._record(shape, gated, counters)
+        while self.trace.clashes:
+            self.trace = Trace(batch_statistics, self.trace.apart | self.trace.clashes)
+            self.results = self._record(shape, gated, counters)
+        tracked = {id(norm.mean) for norm in self.trace.norms if norm.mean is not None}
+        self.counters: list[Any] = [norm.num_batches_tracked for norm in norms if id(norm.running_mean) in tracked]
+        firsts = {step.output: index for index, step in enumerate(self.trace.steps)}
+        outputs = [firsts[result.terms[0]["plane"][0]] for result in self.results]
+        blocks, gates = blocks_for(shape[0]), 1 + len(network.edges) * gated
+        workers, self.image = min(torch.get_num_threads(), MOST_THREADS, blocks), (shape[1], prod(shape[2:]))
+        self.layout = Layout(self.trace, self.image, outputs, gates, blocks, workers, gradients, owners)
+        dropouts = [vars(m) for m in network.layers.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)]
+        self._watched: list[tuple[Callable[[Any], Any], list[Any]]] = [
+            (itemgetter("training", "p"), dropouts),
+            (itemgetter("training"), list(map(vars, norms))),
+            (itemgetter("momentum"), list(map(vars, norms))),
+        ]
+        self._buffers = [norm._buffers for norm in norms]
+        self._traced, self._hooks = self._state(), RemovableHandle.next_id
+
+    @property
+    def footprint(self) -> Footprint:
+        layout = self.layout
+        outside = prod(self.image) + sum(result.channels * prod(result.sides) for result in self.results)
+        fixed = layout.shared.size + layout.workers * layout.worker.size + COPIES * layout.weight_count
+        return Footprint(4 * fixed, 4 * (layout.block.size + COPIES * outside * LANES), LANES)
+
+    def serves(self, images: int) -> bool:
+        """Not a larger batch, nor once a callback has frozen a norm or added a hook. Every step asks."""
+        hooks, self._hooks = self._hooks, RemovableHandle.next_id
+        is_same = self._state() == self._traced and (hooks == self._hooks or not doubt(self.network))
+        return is_same and blocks_for(images) <= self.layout.blocks
+
+    def _state(self) -> list[list[Any]]:
+        """A supernet has hundreds of norms, so this runs no Python code and builds no object for each."""
+        statistics = list(map(id, map(itemgetter("running_mean"), self._buffers)))
+        return [statistics, *(list(map(read, owners)) for read, owners in self._watched)]
+
+    def _record(self, shape: Sequence[int], gated: bool, counters: list[Any]) -> list[Any]:
+        def note(part: nn.Module, arguments: tuple[Any, ...]) -> None:
+            self.parts[part] = arguments[0].shape[1:]
+
+        network, image = self.network, self.trace.fresh(shape[1], (shape[2], shape[3]))
+        gates: Any = [gate(slot) for slot in range(len(network.edges))] if gated else None
+        children = [child for layer in network.layers for child in layer.children()]
+        parts = [part for child in children for part in (child if isinstance(child, nn.ModuleList) else [child])]
+        hooks = [part.register_forward_pre_hook(note) for part in parts]
+        # BatchNorm counts its calls itself, and a trace must not count as one.
+        counts = [(counter, counter.clone()) for counter in counters if counter is not None]
+        try:
+            features: Any = network.features((image, image), gates)
+            return [value.copy() for value in features]
+        except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
+            raise UntraceableError(f"something that the tape has no step for ({error})") from error
+        finally:
+            for counter, count in counts:
+                counter.copy_(count)
+            for hook in hooks:
+                hook.remove()
