@@ -7,6 +7,7 @@ defaults:
   - evaluator: train
   - hardware: auto
   - logger: null
+  - callbacks: null
   - experiment: quickstart
   - optional tuning: ${experiment}_${data}  # What an experiment changes for one data set.
   - optional proxy: ${experiment}_${space}  # What it changes for one space.
@@ -16,6 +17,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 seed: 0
+metric: auto  # What is optimised: accuracy, balanced_accuracy, f1 or auc; for numbers r2, rmse or mae.
 resume: null  # A run's folder. `auto` continues whatever is in this job's own folder.
 reuse: null  # A run whose search is taken over, for another budget, shortlist or retraining.
 architecture: null  # Skips the search: a published name, a file, a run's folder or the text itself.

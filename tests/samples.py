@@ -222,3 +222,11 @@ def recipe(name):
     (code,) = [block.split("```")[0] for block in page.split("```python")[1:] if f"def {name}(" in block]
     exec(code, scope := {})
     return scope[name]
+
+
+def problem_of(folder):
+    """The data, space and settings of a stored run."""
+    from lnas.runs import build, config
+    from lnas.runs.request import Request
+
+    return build.prepare(Request(config.load(folder), folder, resumes=True))[1]

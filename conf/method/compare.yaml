@@ -1,4 +1,4 @@
-_target_: lnas.methods.compare.Compare
+_target_: lnas.studies.compare.Compare
 seeds: 3
 search:
   _target_: lnas.methods.supernet_search.ShapleyNas

@@ -1,2 +1,4 @@
-_target_: lnas.methods.studies.DiversityStudy
+_target_: lnas.studies.pnas.DiversityStudy
+search:
+  _target_: lnas.methods.divs_pnas.DivsPnas
 seeds: 5

@@ -1,3 +1,5 @@
-_target_: lnas.methods.studies.EnsembleStudy
+_target_: lnas.studies.pnas.EnsembleStudy
+search:
+  _target_: lnas.methods.divs_pnas.DivsPnas
 seeds: 5
 members: 5

@@ -1,4 +1,4 @@
-_target_: lnas.methods.rank_study.RankStudy
+_target_: lnas.studies.ranks.RankStudy
 candidates: 500
 pool: 100
 draws: 200

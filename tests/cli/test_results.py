@@ -9,9 +9,11 @@ import samples
 from samples import SEARCH, TINY
 from scipy.stats import binomtest
 
+from lnas.core.findings import Findings, SupernetFindings
 from lnas.core.statistics import score_interval
+from lnas.core.summary import Summary
 from lnas.report import page
-from lnas.report.findings import findings
+from lnas.report.caveats import caveats
 from lnas.report.text import facts
 from lnas.training import checkpoints
 
@@ -34,9 +36,10 @@ class Share(Scored):
     def scores(self, run, cells):
         return [0.75, 0.5, 0.25]
 
-class Trained(Scored):
-    def scores(self, run, cells):
-        return [outcome.score for outcome in run.evaluator()(cells, print)]
+class Trained(Search):
+    def search(self, run):
+        cells = [run.space.sample(np.random.default_rng([run.settings.seed, n])) for n in range(3)]
+        return {"candidates": run.evaluator()(cells)}
 
 class Weighted(Search):
     def search(self, run):
@@ -67,15 +70,15 @@ def test_the_interval_is_wilsons(right, count):
 
 
 def test_two_test_pictures_are_shown_as_two():
-    shown = facts({"measured": "retraining", "test": 1.0, "test_examples": 2})
+    shown = facts(Summary.read({"method": "", "measured": "retraining", "test": 1.0, "test_examples": 2}))
     assert shown["Test"] == "100.00% of 2 (95 % interval 34.2% to 100.0%)"
 
 
 @pytest.mark.parametrize("split", ["test", "valid"])
 @pytest.mark.parametrize(("score", "warns"), [(0.003, True), (0.006, True), (0.05, False)])
 def test_a_model_at_chance_among_250_classes_is_flagged(split, score, warns):
-    result = {"architecture": "darts_v2", split: score, f"{split}_examples": 1000, "majority": 0.004}
-    assert any("most common class" in text for text in findings(result, {})) == warns
+    result = {"method": "", split: score, f"{split}_examples": 1000, "majority": 0.004}
+    assert any("most common class" in text for text in caveats(Summary.read(result), Findings())) == warns
 
 
 def test_a_sweep_shows_the_counts_of_its_scores_which_follow_limit_val_batches(cli):
@@ -198,7 +201,7 @@ def test_a_stage_is_repeated_exactly_when_what_it_depends_on_is(cli):
             (folder / name).unlink()
         return cli(f"resume={folder} {settings}")._replace(folder=folder).result
 
-    edit(folder / "test.json", test=0.123456)
+    edit(folder / "test.json", metrics={"accuracy": {"value": 0.123456, "examples": 9, "interval": None}})
     assert resumed()["test"] == 0.123456
     assert resumed("checkpoints/retrain.ckpt", settings="trainer.precision=bf16-mixed")["test"] != 0.123456
     edit(folder / "search.json", alpha=[-value for value in first["alpha"]])
@@ -219,5 +222,7 @@ def test_a_profile_that_is_asked_for_is_shown(cli, caplog, monkeypatch):
 @pytest.mark.parametrize(("values", "is_noise"), [([9, 9, 0, 0, 0], False), ([9, 9, 9, 0, 0], True)])
 def test_scores_are_noise_only_if_the_winner_ties_with_half_its_rivals(values, is_noise):
     edges = [("normal", 2, 0, name) for name in "abcde"]
-    found = {"edges": edges, "alpha": values, "updates": [{"values": values, "stderr": [1] * 5}]}
-    assert any("noise" in warning for warning in findings({"architecture": "darts_v2"}, found)) == is_noise
+    found = SupernetFindings(
+        edges=edges, alpha=values, updates=[{"alpha": values, "values": values, "stderr": [1] * 5}]
+    )
+    assert any("noise" in warning for warning in caveats(Summary(method=""), found)) == is_noise

@@ -16,7 +16,8 @@ from filelock import FileLock
 from samples import TINY
 
 from lnas.benchmark import soak
-from lnas.training import checkpoints, metrics
+from lnas.tasks.single_label import SingleLabel
+from lnas.training import checkpoints
 from lnas.training.classifier import Classifier
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -90,7 +91,7 @@ def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, monkeypatc
     def poisons_the_second(self):
         start(self)
         if self.current_epoch:
-            monkeypatch.setattr(metrics, "loss", lambda logits, *_: logits.sum() * torch.nan)
+            monkeypatch.setattr(SingleLabel, "loss", lambda self, logits, *_: logits.sum() * torch.nan)
 
     monkeypatch.setattr(Classifier, "on_train_epoch_start", poisons_the_second)
     run = cli(TINY, "space=nb201")
@@ -102,7 +103,7 @@ def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, monkeypatc
 def test_a_rank_ends_when_its_launcher_is_gone(tmp_path):
     os.mkfifo(never := tmp_path / "job.json")  # Reading it keeps the rank busy for ever.
     with subprocess.Popen(["sleep", "600"]) as launcher:
-        rank = subprocess.Popen([sys.executable, "-m", "lnas.cli.rank", never, str(launcher.pid)])
+        rank = subprocess.Popen([sys.executable, "-m", "lnas.runs.rank", never, str(launcher.pid)])
         try:
             with never.open("w"):
                 launcher.kill()

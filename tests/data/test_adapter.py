@@ -88,9 +88,9 @@ def test_own_data_passes_through():
     ("loader", "message"),
     [
         ([1, 2], "one DataLoader"),
-        (DataLoader([{"image": 1}]), "image tensor, class number"),
+        (DataLoader([{"image": 1}]), "image tensor, label"),
         (DataLoader([(torch.zeros(1, 4, 4), 0), (torch.zeros(1, 4, 5), 1)]), "Item 1 of the train dataset is shaped"),
-        (DataLoader([(torch.zeros(1, 4, 4), "cat")]), "'cat'"),
+        (DataLoader([(torch.zeros(1, 4, 4), "cat")]), "only cat"),
         (DataLoader(Noisy(), collate_fn=list), "collate_fn"),
     ],
 )

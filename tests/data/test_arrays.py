@@ -44,6 +44,12 @@ def test_a_config_lists_every_argument_and_reads_no_file(path):
     assert instantiate(config).modality in ("images", "graphs")
 
 
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
+def test_settings_are_the_configs_own(path):
+    config = OmegaConf.to_container(OmegaConf.load(path))
+    assert get_class(config.pop("_target_"))(**config).settings() == config
+
+
 def test_digits_split_by_class_without_overlap():
     data = Digits()
     parts = [whole(split) for split in (*data.holdout(0.25), data.test)]
@@ -104,10 +110,10 @@ def test_arrays_are_resized_as_files_are(tmp_path):
     [
         ({"test_labels": None}, "lacks test_labels"),
         ({"train_labels": LABELS[:44]}, r"train_labels is shaped \(44,\)"),
-        ({"train_labels": np.eye(3)[LABELS[:45]]}, "one class per image"),
+        ({"train_labels": np.zeros((45, 2, 2))}, "a row of numbers per image"),
         ({"train_labels": LABELS[:45].astype(object)}, "not of objects"),
         ({"train_labels": np.r_[LABELS[:44], 9]}, "'9' has 1"),
-        ({"test_labels": LABELS[45:] + 1}, "train_labels lacks: 3"),
+        ({"test_labels": LABELS[45:] + 1}, "training set lacks: 3"),
         ({"train_images": IMAGES[:45] * np.nan}, "NaN"),
         ({"train_images": IMAGES[:45].reshape(45, -1)}, "Expected numbers shaped"),
         ({"test_images": IMAGES[:15]}, "Every test image is a copy"),

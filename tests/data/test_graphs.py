@@ -17,7 +17,8 @@ def test_ppi_batches_are_pytorch_geometrics(tmp_path):
     data = Ppi(samples.write_ppi(tmp_path))
     train, valid = data.holdout(0.5)
     assert (len(train), len(valid), len(data.test), len(data.holdout(0.5, 0.25)[0])) == (20, 2, 2, 5)
-    assert (data.task.shape, len(data.task.classes), data.task.multilabel) == ((50,), 121, True)
+    assert (data.task.shape, len(data.task.classes), data.task.kind) == ((50,), 121, "multi_label")
+    assert data.fingerprint() == "9db0fdc135d9594ffa171c793a9df266"
     assert [path.name for path in (tmp_path / "PPI").iterdir()] == ["raw"]
     (x, edges, rows), labels = train.batch(np.array([3, 1]), CPU)
     expected = geometric.data.Batch.from_data_list(list(geometric.datasets.PPI(str(tmp_path / "PPI"))[[3, 1]]))
@@ -33,7 +34,7 @@ def test_cora_has_one_graph_with_other_rows_in_each_split(tmp_path):
         assert rows.tolist() == list(nodes) and torch.equal(labels, rows % 3) and x[rows, labels].all()
         torch.testing.assert_close(x.sum(1), torch.ones(590))
     assert data.holdout(0, 0.5)[0].batch(np.array([0]), CPU)[1].bincount().tolist() == [5, 5, 5]
-    assert data.fingerprint() == Cora(tmp_path / "Cora" / "raw").fingerprint()
+    assert data.fingerprint() == Cora(tmp_path / "Cora" / "raw").fingerprint() == "6a3112d28b85028a77354ae1629bd80e"
 
 
 def test_cora_is_pytorch_geometrics_but_runs_no_code_from_its_pickles(tmp_path):

@@ -115,7 +115,6 @@ def test_one_name_in_two_split_folders_follows_the_tables_name(flat):
         (table().replace("0000", "gone"), "line 2: .* no image called 'gone.png'"),
         (table() + "0001.png,cat", "is cat in .*line 26, and dog in .*line 3"),
         (table("{name},{kind},{k}", "id,first,second\n"), "label_column to one of first, second"),
-        (table("{name},{k}.5"), "measurement"),
         (table("{name},{kind},train", "id,kind,split\n").replace("train", "spare", 1), "line 2: 'spare'"),
         (table().encode("cp1252"), "not UTF-8"),
         ("", "must hold a folder for each class.*data.labels"),

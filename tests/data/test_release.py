@@ -12,6 +12,7 @@ from lnas.data.adapter import adapt
 from lnas.data.base import digest
 from lnas.data.digits import Digits
 from lnas.data.folder import Folder
+from lnas.data.images import ImageData, ImageSplit, Parts, with_test
 from lnas.data.npz import Npz
 from lnas.data.preprocessing import Preprocessing
 
@@ -50,6 +51,15 @@ RECORDED = {
     "12-bit archive": ("a38ac420e48d3f20aeb3795b0df16edb", "fc9ebac6"),
     "own module": ("0c68ef14ad40d2bd9ba103de4f8fd6f4", "d4db028a"),
 }
+# Runs since then, recorded before a task had a kind.
+RECORDED_LATER = {
+    "digits": ("2-b1f79b6b7d35c7faa0b05f4b0ed41be6", "c851a0d8"),
+    "transparent files": ("2-4bf1d120670b8c013cbfda20caffe16a", "d4799ec9"),
+    "12-bit files": ("2-0567e9a26ec707a1599f326d26148cd8", "d4799ec9"),
+    "four bands": ("2-0224c4d3a476debafb924f4c81b44b43", "fc9ebac6"),
+    "12-bit archive": ("2-1e07466e0952d89406b19e29332f10f4", "fc9ebac6"),
+    "own module": ("2-35ab2468df51a7ff6420d1483a132755", "d4db028a"),
+}
 
 
 def state(data):
@@ -63,8 +73,28 @@ def test_a_released_run_resumes_on_its_own_splits(tmp_path, name):
     assert state(data) == RECORDED[name]
 
 
+@pytest.mark.parametrize("name", SOURCES)
+def test_single_label_data_keeps_its_fingerprint_and_splits(tmp_path, name):
+    assert state(SOURCES[name](tmp_path)) == RECORDED_LATER[name]
+
+
+def test_a_subclass_written_for_the_release_still_loads():
+    class Mine(ImageData):
+        def __init__(self, batch_size=8):
+            self.own = LABELS
+            super().__init__(batch_size, None, 0, False, 0.1)
+
+        def load(self):
+            return with_test(Parts(("even", "odd"), ImageSplit.of(NOISE[..., :3], self.own, self.image_size)), seed=0)
+
+    data = Mine()
+    assert (data.task.target_mean, len(data.test), data.settings()) == ((0.5, 0.5), 6, None)
+    assert data.preprocessing.labels().tolist() == ["even", "odd"]
+
+
 def test_a_released_model_reads_files_as_it_did(tmp_path):
     about = {"format": 1, "classes": ["a", "b"], "shape": [1, 8, 8], "centre_crop": None, "members": []}
+    assert Preprocessing.from_json(about).labels().tolist() == ["a", "b"]
     read, grey = Preprocessing.from_json(about).read, NOISE[0, ..., 0]
     for scale, divisor in ((np.uint8(1), 1), (np.uint16(16), 257), (np.uint16(257), 257)):
         assert np.array_equal(read(save(grey * scale, tmp_path / "a.png"), True)[0], (grey * scale / divisor).round())

@@ -20,18 +20,18 @@ from samples import SEARCH, TINY
 from torch import nn
 
 from lnas import Architecture, InputError
-from lnas.cli import job
-from lnas.cli.build import build
+from lnas.core.findings import Findings
+from lnas.core.summary import Summary
 from lnas.data.files import find_images
 from lnas.data.images import ImageData
 from lnas.data.preprocessing import Preprocessing
 from lnas.predict import main, predict
-from lnas.report import export
-from lnas.report.findings import findings
+from lnas.report.caveats import caveats
+from lnas.serving import export
 from lnas.spaces.base import Size
+from lnas.tasks import Objective
 from lnas.training import checkpoints
 from lnas.training.classifier import Classifier
-from lnas.training.shapley import Shapley
 
 OUTSIDE = """
 import sys, torch
@@ -52,7 +52,7 @@ def test_an_untidy_folder_becomes_a_model_that_runs_without_lnas(cli, tmp_path):
     assert "Expect roughly" in run.err
     assert str(run.folder) in run.out
 
-    built = build(job.load(run.folder), run.folder)[1]
+    built = samples.problem_of(run.folder)
     task, size = built.data.task, Size(result["channels"], result["cells"])
     module = Classifier(built.space.network(Architecture.load(run.folder), task, size), task)
     module.load_state_dict(checkpoints.load(run.folder / "checkpoints" / "retrain.ckpt")["state_dict"])
@@ -121,7 +121,7 @@ def test_a_vote_shares_the_budget_and_is_exported_whole(cli):
     command = "space=nb201 shortlist.size=3 shortlist.combine=vote budget.params=30k export.pt2=true export.onnx=false"
     run = cli(SEARCH, command, "retrain.epochs=1 retrain.subsample=0.3")
     assert run.result["params"] == sum(member["params"] for member in run.result["shortlist"]) <= 30_000
-    test = build(job.load(run.folder), run.folder)[1].data.test
+    test = samples.problem_of(run.folder).data.test
     images, labels = test.batch(np.arange(len(test)), "cpu")
     accuracy = (torch.export.load(run.folder / "model.pt2").module()(images).argmax(1) == labels).float().mean()
     assert accuracy == pytest.approx(run.result["test"], abs=0.01)
@@ -130,7 +130,7 @@ def test_a_vote_shares_the_budget_and_is_exported_whole(cli):
 
 
 def test_no_signal_is_said_and_alpha_stays_finite(cli, monkeypatch):
-    monkeypatch.setattr(Shapley, "worth_of", lambda *_, **__: torch.tensor(0.1))
+    monkeypatch.setattr(Objective, "worth", lambda *_, **__: torch.tensor(0.1))
     run = cli(SEARCH, "space=nb201 retrain.epochs=0 export.report=true")
     assert not any(run.result["alpha"])
     assert all("no signal" in text for text in (run.err, run.out, (run.folder / "report.html").read_text()))
@@ -144,8 +144,8 @@ def test_no_signal_is_said_and_alpha_stays_finite(cli, monkeypatch):
     ],
 )
 def test_degenerate_cells_are_flagged(cell, words):
-    assert words in findings({"architecture": cell}, {})[0]
-    assert not findings({"architecture": "darts_v2"}, {})
+    assert words in caveats(Summary(method="", architecture=cell), Findings())[0]
+    assert not caveats(Summary(method="", architecture="darts_v2"), Findings())
 
 
 def test_two_grey_classes_of_an_odd_size_with_a_last_batch_of_one(cli, tmp_path):

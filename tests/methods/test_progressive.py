@@ -51,6 +51,12 @@ def test_the_surrogate_ranks_unseen_larger_cells(searched):
     assert np.corrcoef(predicted.argsort().argsort(), np.argsort(np.argsort(truth)))[0, 1] > 0.5
 
 
+def test_lightning_trains_the_surrogate(searched):
+    (optimizer,) = searched.trainer.optimizers
+    assert searched.trainer.global_step == 2 * 60
+    assert [int(optimizer.state[weight]["step"]) for weight in searched.parameters()] == [60] * 35
+
+
 def test_the_search_beats_random_selection_at_equal_evaluations(searched):
     best, rng = max(row["score"] for row in searched.candidates if row["level"] == 3), np.random.default_rng(0)
     randoms = [max(score(SPACE.sample(rng)) for _ in searched.candidates) for _ in range(20)]
@@ -66,8 +72,7 @@ def test_a_given_delta_evaluates_a_level_at_once_and_the_automatic_one_in_rounds
             return [{"score": score(cell)} for cell in cells]
 
         module = DivsPnasModule(SPACE, evaluate, Pnas(blocks=2, beam=10, surrogate_steps=1), Diversity(delta=delta))
-        module.grow(0)
-        module.grow(1)
+        Fitter(Cluster(), 1).trainer("search", max_epochs=2).fit(module)
         return sizes
 
     assert batches(0.4) == [136, 10]

@@ -1,19 +1,11 @@
-import dataclasses
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 import samples
-import yaml
-from hydra import compose, initialize_config_module
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import OmegaConf
 from samples import QUIET, TINY
 
-import lnas.run  # noqa: F401  It registers the resolvers.
-from lnas.cli.build import build, settings_of
-from lnas.cli.job import plan
-from lnas.methods.settings import Settings
+import lnas
+from lnas.runs import keywords
 
 CONF = files("lnas.conf")
 
@@ -22,44 +14,32 @@ def names(group):
     return sorted(path.name.removesuffix(".yaml") for path in (CONF / group).iterdir())
 
 
-def composed(*overrides):
-    with initialize_config_module("lnas.conf", version_base="1.3"):
-        config = compose("config", list(overrides), return_hydra_config=True)
-    HydraConfig.instance().set_config(config)
-    values = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
-    return plan(OmegaConf.to_container(values, resolve=True), config.hydra.runtime.choices, [], Path("unused")).config
-
-
 @pytest.mark.parametrize("choice", [f"{g}={name}" for g in ("experiment", "method", "hardware") for name in names(g)])
-def test_every_choice_is_built(choice, tmp_path):
-    method, run = build(composed(choice), tmp_path)
-    assert callable(method)
-    assert run.space.modality == run.data.modality
+def test_every_choice_is_built(choice):
+    built = lnas.compose(choice)
+    assert built["space"].modality == built["data"].modality
 
 
-def test_the_documented_defaults_are_those_of_the_python_api():
-    documented = yaml.safe_load((CONF / "config.yaml").read_text())
-    known = {field.name for field in dataclasses.fields(Settings)} - {"trainer"}
-    assert settings_of({key: value for key, value in documented.items() if key in known}) == Settings()
+@pytest.mark.parametrize(
+    ("group", "name"),
+    [*(("space", name) for name in keywords.SPACES), *(("method", name) for name in keywords.METHODS)],
+)
+def test_a_name_means_the_same_in_python_as_on_the_command_line(group, name):
+    typed = lnas.compose(f"{group}={name}", "evaluator.score=null", *["data=cora"] * (name == "gnn"))
+    chosen = {"space": None, "method": None, group: name}
+    called = keywords.objects_of(typed["data"], chosen["space"], chosen["method"], None, [], None, {})
+    assert vars(called.pop("settings")) | called == typed
 
 
 def test_the_cifar_recipe_is_the_papers():
-    config = composed("experiment=shapley_paper")
-    s = settings_of(config)
-    assert [config["space"][key] for key in ("channels", "cells", "partial_channels")] == [16, 8, 4]
-    assert (s.shapley.permutations, s.shapley.batch_size, s.shapley.smoothing, s.shapley.masking) == (
-        10,
-        1024,
-        0,
-        0,
-    )
-    assert (config["data"]["batch_size"], s.search.learning_rate, s.shapley.warmup(s.trainer["max_epochs"])) == (
-        256,
-        0.1,
-        25,
-    )
-    assert (s.retrain.epochs, s.retrain.batch_size, s.retrain.drop_path, s.retrain.cutout) == (600, 96, 0.3, 0.5)
-    assert settings_of(composed("experiment=shapley_darts", "data.batch_size=32")).retrain.batch_size == 32
+    paper = lnas.compose("experiment=shapley_paper")
+    space, method, retrain = paper["space"], paper["method"], paper["retrain"]
+    assert (space.channels, space.cells, space.partial_channels) == (16, 8, 4)
+    assert (method.permutations, method.batch_size, method.smoothing, method.masking) == (10, 1024, 0, 0)
+    assert (paper["data"].batch_size, paper["search"].learning_rate) == (256, 0.1)
+    assert method.warmup(paper["trainer"]["max_epochs"]) == 25
+    assert (retrain.epochs, retrain.batch_size, retrain.drop_path, retrain.cutout) == (600, 96, 0.3, 0.5)
+    assert lnas.compose("experiment=shapley_darts", "data.batch_size=32")["retrain"].batch_size == 32
 
 
 IMAGES = "search.subsample=1 retrain.subsample=1 search.valid_fraction=0.3"

@@ -8,9 +8,9 @@ import pytest
 import samples
 from samples import QUIET, SEARCH
 
-from lnas import Architecture
+from lnas import Architecture, Trial
 from lnas.spaces.nb201 import NB201Space
-from lnas.training.evaluators import Outcome, TrainingEvaluator
+from lnas.training.evaluators import TrainingEvaluator
 
 SCREEN = f"{SEARCH} space=nb201 retrain.epochs=0 retrain.channels=4 retrain.cells=6"
 
@@ -29,7 +29,7 @@ def training(monkeypatch):
 
     def train(evaluator, cell):
         state.calls.append((str(cell), evaluator.space.size, evaluator.arguments["max_epochs"]))
-        return Outcome(state.rule(str(cell)), 100.0)
+        return Trial(architecture=cell, score=state.rule(str(cell)), seconds=100.0)
 
     state = Training()
     monkeypatch.setattr(TrainingEvaluator, "_train", train)

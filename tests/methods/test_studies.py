@@ -4,8 +4,8 @@ from PIL import Image
 from samples import QUIET, TINY, write_cora
 
 from lnas.core.statistics import correlation_interval, rank_correlation
-from lnas.methods.compare import verdict
 from lnas.predict import predict
+from lnas.studies.compare import verdict
 
 TRAINED = (
     f"{TINY} data=digits space.operations=[sep_conv_3x3,identity,max_pool_3x3] pnas.blocks=2 pnas.beam=3 "

@@ -57,10 +57,10 @@ def test_amounts(text, amount):
 @pytest.mark.parametrize("seed", range(3))
 def test_thinning_saves_at_each_step_and_ends_at_the_least_cost(space, seed):
     prices, alpha = Prices(space, TASK, space.size), np.random.default_rng(seed).random(len(space.candidates.edges))
-    steps = thinned(space, space.derive(alpha), alpha, prices.column(0))
+    steps = thinned(space, space.derive(alpha), alpha, prices.column("params"))
     costs = [count(space.network(step, TASK, space.size), TASK).params for step in steps]
     assert costs == sorted(set(costs), reverse=True)
-    assert costs[-1] == prices.cheapest(0)[0]
+    assert costs[-1] == prices.cheapest("params")
     for step in steps:
         space.check(step)
 

@@ -1,16 +1,11 @@
-import time
-
 import numpy as np
-import pytest
 import pytorch_lightning as pl
 import torch
-from sklearn import metrics as reference
 
 from lnas.core.task import Task
 from lnas.spaces.base import Size
 from lnas.spaces.nb201 import NB201Space
 from lnas.training.classifier import Classifier
-from lnas.training.metrics import Tally
 from lnas.training.recipe import Recipe
 
 TASK, SPACE = Task((1, 6, 6), ("a", "b")), NB201Space()
@@ -54,27 +49,3 @@ def test_a_space_without_an_auxiliary_head_gets_one_unless_its_checkpoint_has_no
     fit(classifier(auxiliary_weight=0.4)).save_checkpoint(tmp_path / "headless.ckpt")
     fit(resumed := classifier(True, auxiliary_weight=0.4), tmp_path / "headless.ckpt", max_epochs=2)
     assert (resumed.network.auxiliary, len(resumed.history)) == (None, 2)
-
-
-@pytest.mark.parametrize("classes", [3, 250, 50_000])
-def test_the_tally_is_scikit_learns_and_linear_in_the_classes(classes):
-    torch.manual_seed(0)
-    labels = torch.randint(classes, (128,)) * (torch.arange(128) > 9)
-    logits = torch.randn(128, classes).scatter_add(1, labels[:, None], torch.full((128, 1), 3.0))
-    tally, started = Tally(Task((1,), ("",) * classes), "cpu"), time.process_time()
-    for part in zip(logits.split(50), labels.split(50), strict=True):
-        tally.add(*part)
-    result = tally.result()
-    assert time.process_time() - started < 2
-    assert result["metric"] == reference.accuracy_score(labels, logits.argmax(1))
-    assert result["majority"] == np.bincount(labels).max() / 128
-    assert result["top5"] == ((logits > logits.gather(1, labels[:, None])).sum(1) < 5).sum() / 128
-    matrix = reference.confusion_matrix(labels, logits.argmax(1)).tolist()
-    assert result["confusion"] == (matrix if classes == 3 else None)
-
-
-def test_the_tally_of_several_labels_is_micro_f1():
-    logits, labels = torch.randn(40, 6), (torch.rand(40, 6) < 0.3).float()
-    tally = Tally(Task((1,), ("",) * 6, multilabel=True), "cpu")
-    tally.add(logits, labels)
-    assert tally.result()["metric"] == pytest.approx(reference.f1_score(labels, logits > 0, average="micro"))

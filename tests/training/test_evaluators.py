@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lnas import Trial
 from lnas.core.task import Task
 from lnas.nn.operations import sep_conv
 from lnas.spaces.nb201 import NB201Space
 from lnas.training.cluster import Cluster
-from lnas.training.evaluators import Outcome, ProxyData, TrainingEvaluator
+from lnas.training.evaluators import ProxyData, TrainingEvaluator
 from lnas.training.fitting import Fitter
 from lnas.training.recipe import Recipe
 
@@ -31,7 +32,7 @@ def trains(folder, **changes):
     class Counting(TrainingEvaluator):
         def _train(self, cell):
             calls.append(cell)
-            return Outcome(0.5)
+            return Trial(architecture=cell, score=0.5)
 
     data = ProxyData(Task((1, 8, 8), ("a", "b")), None, None, "fingerprint")
     evaluator = Counting(space(), data, Recipe(), Fitter(Cluster(), 8), {"max_epochs": 1}, Path(folder))

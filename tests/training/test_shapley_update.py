@@ -8,7 +8,7 @@ from lnas import InputError, exact_shapley_values
 from lnas.data.digits import Digits
 from lnas.data.views import Sample
 from lnas.spaces.nb201 import NB201Space
-from lnas.training import metrics
+from lnas.tasks.single_label import SingleLabel
 from lnas.training.cluster import Cluster
 from lnas.training.fitting import Fitter
 from lnas.training.recipe import Recipe
@@ -95,7 +95,7 @@ def test_renormalised_gates_are_the_softmax_over_those_that_remain(trained):
 
 def test_the_default_worth_is_the_geometric_mean_of_the_right_classes_chances(trained):
     chances, labels = torch.tensor([[0.5, 0.5], [0.875, 0.125]]), torch.tensor([0, 1])
-    assert Shapley().worth_of(chances.log(), labels, trained[0].task) == pytest.approx(0.25)
+    assert trained[0].objective.worth(chances.log(), labels) == pytest.approx(0.25)
 
 
 def fit(update, masking=None, **arguments):
@@ -143,8 +143,10 @@ def test_the_gradient_of_alpha_is_taken_at_the_loss_scale_and_then_unscaled(trai
         update.scaler = scaler
         return fit(update, max_epochs=1, max_steps=1).supernet.alpha.grad
 
-    loss, scaler = metrics.loss, torch.amp.GradScaler("cpu")
+    loss, scaler = SingleLabel.loss, torch.amp.GradScaler("cpu")
     exact = gradient(None)
-    monkeypatch.setattr(metrics, "loss", lambda logits, *rest: 1e-7 * loss(logits.half().float(), *rest))
+    monkeypatch.setattr(
+        SingleLabel, "loss", lambda self, logits, *rest: 1e-7 * loss(self, logits.half().float(), *rest)
+    )
     assert not gradient(None).any()
     assert (1e7 * gradient(scaler)).tolist() == pytest.approx(exact.tolist(), abs=0.1 * exact.abs().max().item())

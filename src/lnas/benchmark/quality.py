@@ -5,25 +5,23 @@ Each is an ordinary run in FOLDER, so the same command continues after an interr
 """
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from hydra import compose, initialize_config_module
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import OmegaConf
 
+from lnas.api import carry_out
 from lnas.benchmark.percentile import Percentile
-from lnas.cli import execute, job, rank, terminal  # noqa: F401 (`execute` registers the resolvers.)
-from lnas.cli.arguments import normalise
-from lnas.cli.build import section
+from lnas.cli.compose import request_of
 from lnas.core import storage
 from lnas.core.architecture import Architecture, Edge
-from lnas.core.statistics import difference, percent
-from lnas.methods.context import Record
-from lnas.report.text import table
+from lnas.core.statistics import difference
+from lnas.core.summary import Summary
+from lnas.report.text import mean_text, metric_title, table, value_text
+from lnas.result import Result
+from lnas.runs import terminal
+from lnas.runs.build import section
+from lnas.runs.request import Request
 from lnas.spaces.base import Space
 
 SEARCH, DARTS = "The search", "First-order DARTS"
@@ -39,26 +37,18 @@ class Runs:
     def __init__(self, folder: Path, settings: list[str]) -> None:
         self.folder, self.settings = folder.absolute(), settings
 
-    def plan(self, name: str, *changes: str) -> job.Job:
-        overrides = normalise([*self.settings, "progress=false", "export.pt2=false", *changes, "resume=auto"])
-        with initialize_config_module("lnas.conf", version_base="1.3"):
-            composed = compose("config", overrides, return_hydra_config=True)
-        HydraConfig.instance().set_config(composed)
-        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        config: Any = OmegaConf.to_container(own, resolve=True)
-        return job.plan(config, composed.hydra.runtime.choices, overrides, self.folder / name)
+    def plan(self, name: str, *changes: str) -> Request:
+        quiet = "progress=false", "export.pt2=false"
+        return request_of(*self.settings, *quiet, *changes, "resume=auto", folder=self.folder / name)
 
-    def finish(self, name: str, *changes: str) -> Record:
-        planned, result = self.plan(name, *changes), self.folder / name / "result.json"
-        if not result.exists():
-            with redirect_stdout(sys.stderr):
-                rank.work(planned, [])
-        return storage.read_json(result)
+    def finish(self, name: str, *changes: str) -> Summary:
+        request = self.plan(name, *changes)
+        return Result.open(request.folder, {}) if (request.folder / "result.json").exists() else carry_out(request)
 
-    def retrain(self, name: str, architecture: Architecture, seed: int) -> Record:
+    def retrain(self, name: str, architecture: Architecture, seed: int) -> Summary:
         return self.finish(f"{name}-{seed}", f"architecture={architecture}", f"seed={seed}")
 
-    def darts_at_equal_cost(self, seed: int) -> Record:
+    def darts_at_equal_cost(self, seed: int) -> Summary:
         """Each of its steps is a weight step and an α step, which cost the same."""
         found = storage.read_json(self.folder / f"search-{seed}" / "search.json")
         epochs = round(found["epochs"]["trained"] * found["seconds"] / (2 * found["work"]["weights"]["seconds"]))
@@ -76,16 +66,17 @@ def published(space: Space) -> dict[str, Architecture]:
     return {}
 
 
-def row(name: str, results: list[Record], searched: list[Record]) -> Record:
-    tests, ours = [result["test"] for result in results], [result["test"] for result in searched]
-    lead, half = difference(ours, tests)
+def row(name: str, results: list[Summary], searched: list[Summary]) -> dict[str, Any]:
+    metric = searched[0].metric
+    tests, ours = ([result.metrics["test"][metric]["value"] for result in arm] for arm in (results, searched))
+    lead = " ± ".join(value_text(metric, number, 1) for number in difference(ours, tests))
     return {
         "Architecture": name,
         "Runs": len(results),
-        "Test accuracy, %": percent(tests),
-        "The search's lead": "" if results is searched else f"{100 * lead:.1f} ± {100 * half:.1f}",
-        "Parameters": round(np.mean([result["params"] for result in results])),
-        "Search seconds": round(np.mean([result["search_seconds"] for result in results])),
+        f"Test {metric_title(metric)}": mean_text(metric, np.array(tests)),
+        "The search's lead": "" if results is searched else lead,
+        "Parameters": round(np.mean([result.params or 0 for result in results])),
+        "Search seconds": round(np.mean([result.search_seconds for result in results])),
     }
 
 
@@ -117,7 +108,7 @@ def main() -> None:
     if arguments.table:
         percentile = Percentile(arguments.table)
         for name in rows.keys() & {SEARCH, DARTS}:
-            places = [percentile(space.derive(result["alpha"])) for result in arms[name]]
+            places = [percentile(space.derive(result.alpha or [])) for result in arms[name]]
             rows[name]["Percentiles with no budget"] = ", ".join(f"{place:.0f}" for place in places)
     print(table(list(rows.values())))
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lnas.cli import job, terminal
-from lnas.cli.build import build
 from lnas.report.text import table
+from lnas.runs import build, config, terminal
+from lnas.runs.request import Request
 from lnas.training import checkpoints
 from lnas.training.shapley import Shapley, ShapleyUpdate
 from lnas.training.supernet import SupernetModule
@@ -30,12 +30,14 @@ def main() -> None:
     parser.add_argument("--also", nargs="*", default=[], metavar="PERMUTATIONS,IMAGES,SMOOTHING")
     arguments = parser.parse_args()
     terminal.set_up_logging()
-    run = build(job.load(arguments.run), arguments.run)[1]
+    method, run = build.prepare(Request(config.load(arguments.run), arguments.run, resumes=True))
+    if not isinstance(method, Shapley):
+        parser.error("the run must be one of Shapley-NAS")
     module = SupernetModule(run.space, run.proxy.task)
     module.load_state_dict(checkpoints.load(arguments.run / "checkpoints" / "search.ckpt")["state_dict"])
     module.trainer = replace(run.fitter, folder=None).trainer("sampling")
 
-    paper = replace(PAPER, threshold=run.settings.shapley.threshold, statistics=run.settings.shapley.statistics)
+    paper = replace(PAPER, threshold=method.threshold, statistics=method.statistics)
     many = replace(paper, permutations=arguments.reference)
     reference, counts = ShapleyUpdate(many, run.proxy.valid).estimate(module, epoch=1000)
     noise, share = float(np.square(reference.stderr).sum()), paper.permutations / many.permutations

@@ -4,9 +4,7 @@ Each `compare_*` function takes a table's path and a range of seeds, and returns
 """
 
 import argparse
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,6 +27,8 @@ from lnas.methods.progressive import DivsPnasModule
 from lnas.methods.settings import Pnas
 from lnas.report import text
 from lnas.spaces.nb201 import NB201Space
+from lnas.training.cluster import Cluster
+from lnas.training.fitting import Fitter
 
 Rows = list[dict[str, str]]
 
@@ -115,13 +115,10 @@ def compare_progressive(
         evaluate = partial(_look_up, proxy)
         measures: dict[str, list[dict[str, float]]] = {method: [] for method in DELTAS}
         for seed in seeds:
-            start = DivsPnasModule(NB201Space(), evaluate, pnas, seed=seed)
-            start.grow(0)  # The first level is evaluated whole, whatever δ is.
             for method, delta in DELTAS.items():
-                module = copy.deepcopy(start, {id(evaluate): evaluate})
-                module.diversity = replace(module.diversity, delta=delta)
-                for level in range(1, len(module.levels)):
-                    module.grow(level)
+                module = DivsPnasModule(NB201Space(), evaluate, pnas, Diversity(delta=delta), seed)
+                fitter = Fitter(Cluster(), 1)
+                fitter.run(fitter.trainer("search", max_epochs=len(module.levels)), module)
                 measures[method].append(_measure(module, final))
         for method, runs in measures.items():
             pairs = list(zip(runs, measures["PNAS"], strict=True))

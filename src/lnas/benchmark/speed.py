@@ -17,13 +17,13 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lnas.benchmark import plain
-from lnas.cli import terminal
 from lnas.core.architecture import Architecture
 from lnas.core.task import Task
 from lnas.data.npz import Npz
 from lnas.engine.executor import Compile, Executor
 from lnas.nn.cost import count
 from lnas.report.text import table
+from lnas.runs import terminal
 from lnas.spaces.base import Size, Space
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.gnn import GraphSpace

@@ -1,1 +1,1 @@
-"""The command line: composing settings with Hydra, starting ranks, and reporting to the terminal."""
+"""The command line: Hydra composes the settings, and `lnas.api` does the rest."""

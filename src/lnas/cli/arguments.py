@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 
-GROUPS = ("experiment", "data", "space", "method", "evaluator", "hardware", "logger", "row", "cluster")
+GROUPS = ("experiment", "data", "space", "method", "evaluator", "hardware", "logger", "callbacks", "row", "cluster")
 _SPACES = ("darts", "nb201", "mobilenet", "gnn", "pnas", "dense")
 _OVERRIDE = re.compile(r"([+~]*)([\w./@-]+)=(.*)", re.DOTALL)
 _LITERAL = re.compile(r"(.*[._])?(path|dir)|architecture|resume|reuse|evaluator\.score")

@@ -9,16 +9,14 @@ from typing import Any, cast
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from lnas.cli import sweep, terminal
-from lnas.cli.job import Job, plan
+from lnas.cli import sweep
+from lnas.cli.plan import plan
 from lnas.core import storage
-from lnas.core.errors import InputError
-from lnas.report.text import summary
-
-OmegaConf.register_new_resolver("lnas.min", min, replace=True)
-OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * share), replace=True)
+from lnas.core.summary import Summary
+from lnas.report.text import summary_text
+from lnas.runs import terminal
+from lnas.runs.request import Request
 
 
 def execute(config: DictConfig) -> float | None:
@@ -28,20 +26,23 @@ def execute(config: DictConfig) -> float | None:
     # Unresolved, since a folder's name may hold what looks like an interpolation.
     raw: Any = OmegaConf.to_container(cast(DictConfig, hydra))
     output, overrides = Path(raw["runtime"]["output_dir"]), raw["overrides"]["task"]
-    sweeping, folders = hydra.mode == RunMode.MULTIRUN, [output]
+    sweeping, folder = hydra.mode == RunMode.MULTIRUN, output
     status, message, valid = 0, "", None
     try:
-        job = plan(_resolved(config), hydra.runtime.choices, overrides, output)
-        folders.append(Path(job.folder))
+        request = plan(config, hydra.runtime.choices, overrides, output)
+        folder = request.folder
         if sweeping:
-            sweep.note(hydra, overrides, folders[-1], "It did not finish.")
-        valid = _run(job, folders)
+            sweep.note(hydra, overrides, folder, "It did not finish.")
+        summary = _finish(request)
+        valid = summary.headline("valid")
+        if terminal.is_rank_zero():
+            print(f"\n{summary_text(summary, folder)}", flush=True)
     except (Exception, SystemExit) as error:
-        status, message = terminal.explain(error, folders[-1])
+        status, message = terminal.explain(error, folder)
         if os.environ.get("LOCAL_RANK", "0") == "0" or status != terminal.REFUSED:
             print(f"\nError: {message}", file=sys.stderr, flush=True)
     if sweeping:
-        sweep.note(hydra, overrides, folders[-1], message)
+        sweep.note(hydra, overrides, folder, message)
     with suppress(OSError):
         if not output.samefile("."):
             output.rmdir()  # Hydra makes it even for a run that resumes elsewhere or is refused.
@@ -50,27 +51,12 @@ def execute(config: DictConfig) -> float | None:
     return valid
 
 
-def _resolved(config: DictConfig) -> Any:
-    try:
-        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-
-
-def _run(job: Job, folders: list[Path]) -> Any:
-    if job.resumes and not (job.exports or job.moved) and (finished := folders[-1] / "result.json").exists():
-        if terminal.is_first_rank():
-            print(summary(storage.read_json(finished), folders[-1]))
-        return storage.read_json(finished).get("valid")
-    with terminal.stopping(lambda: folders[-1]):
+def _finish(request: Request) -> Summary:
+    if request.resumes and not (request.exports or request.moved) and (path := request.folder / "result.json").exists():
+        return Summary.read(storage.read_json(path))
+    terminal.set_up_logging()
+    with terminal.stopping(request.folder):
         # Importing torch and Lightning takes seconds, which --help and a finished run need not wait for.
-        from lnas.cli import build, launch, rank
+        from lnas.api import carry_out
 
-        terminal.set_up_logging()
-        hardware = build.settings_of(job.config).hardware
-    if "WORLD_SIZE" not in os.environ and hardware.num_nodes == 1 and (count := len(hardware.resolve())) > 1:
-        launch.launch(job, count)
-    else:
-        with terminal.stopping(lambda: folders[-1]):
-            rank.work(job, folders)
-    return storage.read_json(folders[-1] / "result.json").get("valid") if terminal.is_first_rank() else None
+        return carry_out(request)

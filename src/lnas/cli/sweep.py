@@ -11,11 +11,13 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError
 
-from lnas.cli import job, terminal
 from lnas.core import storage
-from lnas.core.statistics import percent
+from lnas.core.findings import CandidateFindings
+from lnas.core.summary import Summary
 from lnas.report import page
-from lnas.report.text import interval_text, table
+from lnas.report.text import interval_text, mean_text, table
+from lnas.runs import config as stored
+from lnas.runs import terminal
 
 Row = dict[str, Any]
 NOTES = "jobs"
@@ -91,36 +93,49 @@ def _outcome(note: Row) -> Row:
     if note["error"]:
         lines = note["error"].splitlines()
         return {"status": "failed: " + ("a fault in the code" if lines[0].startswith("Traceback") else lines[0][:100])}
-    result, row = storage.read_json(Path(note["folder"], "result.json")), dict[str, Any](status="finished")
-    if "evaluated" in result and (path := Path(note["folder"], "search.json")).exists():
-        # Figure 7's statistics, of the last level's candidates.
-        scored = [each for each in storage.read_json(path)["candidates"] if each["score"] is not None]
-        scores = sorted(each["score"] for each in scored if each.get("level") == scored[-1].get("level"))
-        row |= dict(
-            zip(("median", "upper quartile", "best"), np.quantile(scores, [0.5, 0.75, 1]).tolist(), strict=True)
-        )
-        row["best 10"] = float(np.mean(scores[-10:]))
+    folder, row = Path(note["folder"]), dict[str, Any](status="finished")
+    summary = _summary(folder)
+    if summary.evaluated and (folder / "search.json").exists():
+        row |= _last_level(CandidateFindings.read(storage.read_json(folder / "search.json")))
+    if summary.metric != "accuracy":
+        row["metric"] = summary.metric
     for split in ("valid", "test"):
-        score, examples = result.get(split), result.get(f"{split}_examples")
-        row |= {split: score, f"{split} examples": examples, f"{split} 95 % interval": interval_text(score, examples)}
-    row |= {key: result.get(key) for key in ("params", "architecture")}
-    if result.get("measured") != "the table":
-        row["benchmark test"] = result.get("benchmark", {}).get("test")
+        score = summary.metrics.get(split, {}).get(summary.metric)
+        row |= {split: summary.headline(split), f"{split} examples": score and score["examples"]}
+        row[f"{split} 95 % interval"] = interval_text(summary.metric, score)
+    row |= {"params": summary.params, "architecture": summary.architecture and str(summary.architecture)}
+    if summary.measured != "the table":
+        row["benchmark test"] = (summary.benchmark or {}).get("test")
     return row
+
+
+def _summary(folder: Path) -> Summary:
+    return Summary.read(storage.read_json(folder / "result.json"))
+
+
+def _last_level(findings: CandidateFindings) -> Row:
+    """Figure 7's statistics."""
+    last = next(trial.level for trial in reversed(findings.candidates) if trial.score is not None)
+    scores = sorted(trial.score for trial in findings.candidates if trial.score is not None and trial.level == last)
+    median, upper, best = np.quantile(scores, [0.5, 0.75, 1]).tolist()
+    return {"median": median, "upper quartile": upper, "best": best, "best 10": float(np.mean(scores[-10:]))}
 
 
 def _ablation(folders: list[Path]) -> list[Row]:
     """Where supernet searches differ in how α moves, one row for each way, over its seeds."""
     groups = defaultdict(list)
     for folder in folders:
-        result, shapley = storage.read_json(folder / "result.json"), job.load(folder)["shapley"]
-        if "alpha" in result:
-            values = result["method"] != "DARTS"
-            groups[values, values and shapley["momentum"] > 0, values and shapley["sampling"] != "exact"].append(result)
-    return [
-        {"Shapley values": values, "Sampled": sampled, "Momentum": momentum, "Runs": len(results)}
-        | {"Test, %": percent(tests) if (tests := [r["test"] for r in results if r["test"] is not None]) else None}
-        | {"Search seconds": float(np.mean([result["search_seconds"] for result in results]))}
-        for (values, momentum, sampled), results in sorted(groups.items())
-        if len(groups) > 1
-    ]
+        summary, shapley = _summary(folder), stored.load(folder).get("shapley")
+        if summary.work and shapley:
+            uses_values = summary.work["coalitions"]["images"] > 0
+            has_momentum, is_sampled = shapley["momentum"] > 0, shapley["sampling"] != "exact"
+            groups[uses_values, uses_values and has_momentum, uses_values and is_sampled].append(summary)
+    rows = []
+    for (uses_values, has_momentum, is_sampled), runs in sorted(groups.items()):
+        tests = np.array([test for run in runs if (test := run.headline("test")) is not None])
+        rows.append(
+            {"Shapley values": uses_values, "Sampled": is_sampled, "Momentum": has_momentum, "Runs": len(runs)}
+            | {"Test": mean_text(runs[0].metric, tests) if len(tests) else None}
+            | {"Search seconds": float(np.mean([run.search_seconds for run in runs]))}
+        )
+    return rows if len(rows) > 1 else []

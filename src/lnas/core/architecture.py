@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lnas.core import notation
 from lnas.core.errors import InputError, suggest
-from lnas.core.notation import Edge, Node
+from lnas.core.notation import Edge, NodeKey
 from lnas.core.published import PUBLISHED
 
 __all__ = ["NONE", "Architecture", "Edge"]
@@ -25,7 +25,7 @@ class Architecture:
 
     space: str
     edges: tuple[Edge, ...]
-    omitted: tuple[Node, ...] = ()
+    omitted: tuple[NodeKey, ...] = ()
     """The (group, node) pairs that a genotype leaves out of its concatenation."""
 
     def __post_init__(self) -> None:

@@ -1,17 +1,14 @@
 """The architecture distance of "Diversity in Neural Architecture Search" (Algorithm 1, equations 1 to 10)."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
-import pydantic
 from numpy.typing import NDArray
 
-from lnas.core.embedding import Embedding, Encoded, Graph
-from lnas.core.errors import InputError, suggest
-from lnas.core.settings import Count, NonNegative, Probability, settings
+from lnas.core.embedding import Embedding, Encoded, GraphLike
+from lnas.core.settings import Count, NonNegative, Probability, field_names, refusing, require_known, settings
 
 Floats = NDArray[np.float64]
 
@@ -39,20 +36,15 @@ class Diversity:
 
 def read_settings(values: dict[str, Any], without: Sequence[str] = ()) -> Diversity:
     """A public function's keywords as `Diversity`. `without` names the fields that it would ignore."""
-    names = [field.name for field in dataclasses.fields(Diversity) if field.name not in without]  # type: ignore[arg-type]
-    for name in values:
-        if name not in names:
-            raise InputError(f"{name} is not a setting of this function. {suggest(name, names)}")
-    try:
+    require_known(values, [name for name in field_names(Diversity) if name not in without], owner="this function")
+    with refusing():
         return Diversity(**values)
-    except pydantic.ValidationError as error:
-        raise InputError(" ".join(f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())) from error
 
 
-class Batch:
+class EncodedGraphs:
     """Graphs encoded once, to be compared with one graph at a time."""
 
-    def __init__(self, embedding: Embedding, graphs: Iterable[Graph]) -> None:
+    def __init__(self, embedding: Embedding, graphs: Iterable[GraphLike]) -> None:
         self.embedding = embedding
         self.graphs = [embedding.encode(graph) for graph in graphs]
         self._sizes = np.array([len(graph.nodes) for graph in self.graphs])
@@ -77,7 +69,7 @@ class Batch:
         return outward + inward.mean(1)
 
 
-def distance(a: Graph, b: Graph, **settings: Any) -> float:
+def distance(a: GraphLike, b: GraphLike, **settings: Any) -> float:
     """Δ of equation 10, from 0 to 2√2, between two architectures or two `networkx.DiGraph`s.
 
     A graph's nodes need a `type`, and may have the labels `operation` and `cell` and the numbers `channels`,
@@ -91,9 +83,9 @@ def distance(a: Graph, b: Graph, **settings: Any) -> float:
     return float(distance_matrix(pair, diversity)[0, 1])
 
 
-def distance_matrix(architectures: Sequence[Graph], diversity: Diversity) -> Floats:
+def distance_matrix(architectures: Sequence[GraphLike], diversity: Diversity) -> Floats:
     """Δ between all pairs."""
-    batch = Batch(Embedding(diversity), architectures)
+    batch = EncodedGraphs(Embedding(diversity), architectures)
     size = len(batch.graphs)
     upper = np.zeros((size, size))
     for index, graph in enumerate(batch.graphs[:-1]):

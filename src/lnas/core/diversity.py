@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lnas.core.distance import Batch, Diversity, Floats, distance_matrix, read_settings
-from lnas.core.embedding import Embedding, Encoded, Graph
+from lnas.core.distance import Diversity, EncodedGraphs, Floats, distance_matrix, read_settings
+from lnas.core.embedding import Embedding, Encoded, GraphLike
 from lnas.core.errors import InputError
 from lnas.core.gaussian_process import fill_failures
 from lnas.core.statistics import rank_correlation
@@ -32,7 +32,7 @@ class Selection(NamedTuple):
     """How many of them a given δ had passed over."""
 
 
-def check_request(architectures: Sequence[Graph], scores: ArrayLike, m: int) -> Floats:
+def check_request(architectures: Sequence[GraphLike], scores: ArrayLike, m: int) -> Floats:
     """The scores as an array, once they and `m` are known to fit the candidates."""
     if not isinstance(m, Integral) or isinstance(m, bool) or m < 1:
         raise InputError(f"m must be a whole number, 1 or more, not {m!r}.")
@@ -46,7 +46,7 @@ def check_request(architectures: Sequence[Graph], scores: ArrayLike, m: int) -> 
 
 
 def select_diverse(
-    architectures: Sequence[Graph],
+    architectures: Sequence[GraphLike],
     scores: ArrayLike,
     m: int,
     delta: float | Literal["auto"] = 0.4,
@@ -73,7 +73,7 @@ def select_diverse(
 
 
 def diverse_m_best(
-    architectures: Sequence[Graph],
+    architectures: Sequence[GraphLike],
     scores: ArrayLike,
     m: int,
     diversity: Diversity,
@@ -125,7 +125,7 @@ class AutomaticDelta:
 
     def __init__(
         self,
-        architectures: Sequence[Graph],
+        architectures: Sequence[GraphLike],
         scores: ArrayLike,
         m: int,
         diversity: Diversity,
@@ -138,7 +138,7 @@ class AutomaticDelta:
             islice(filter(accept, np.argsort(-self.scores, kind="stable").tolist()), REACH * m), int
         )
         graphs = [architectures[index] for index in self.pool.tolist()]
-        self.architectures, self.batch = architectures, Batch(Embedding(diversity), graphs)
+        self.architectures, self.batch = architectures, EncodedGraphs(Embedding(diversity), graphs)
         self.spread = _spread(graphs[:m], diversity)
         self.delta = 0.0
         """The largest δ of the latest round."""
@@ -168,7 +168,7 @@ class AutomaticDelta:
         return self._known[index]
 
 
-def _spread(architectures: Sequence[Graph], diversity: Diversity) -> float:
+def _spread(architectures: Sequence[GraphLike], diversity: Diversity) -> float:
     """The median distance between two of them."""
     if len(architectures) < 2:
         return 0.0
@@ -176,7 +176,7 @@ def _spread(architectures: Sequence[Graph], diversity: Diversity) -> float:
 
 
 def _far_apart(
-    architectures: Sequence[Graph],
+    architectures: Sequence[GraphLike],
     order: NDArray[np.intp],
     size: int,
     diversity: Diversity,
@@ -187,7 +187,7 @@ def _far_apart(
     embedding = Embedding(diversity)
     selected: list[Encoded] = []
 
-    def outside(batch: Batch, alive: NDArray[np.intp], centre: Encoded) -> NDArray[np.intp]:
+    def outside(batch: EncodedGraphs, alive: NDArray[np.intp], centre: Encoded) -> NDArray[np.intp]:
         blocked = rng.random(len(alive)) < diversity.probability
         if blocked.any():
             blocked[blocked] = batch.distances(centre, alive[blocked]) <= float(diversity.delta)
@@ -196,7 +196,7 @@ def _far_apart(
     while len(order):
         indices, order = order[:size].tolist(), order[size:]
         size = min(2 * size, MAX_BATCH)
-        batch = Batch(embedding, (architectures[index] for index in indices))
+        batch = EncodedGraphs(embedding, (architectures[index] for index in indices))
         alive = np.arange(len(indices))
         for centre in selected:
             alive = outside(batch, alive, centre)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from lnas.core.distance import Diversity
 
-Graph: TypeAlias = "Architecture | nx.DiGraph"
+GraphLike: TypeAlias = "Architecture | nx.DiGraph"
 Sparse = tuple[tuple[str, float], ...]
 """A vector as (axis, value) pairs."""
 
@@ -59,7 +59,7 @@ class Embedding:
                 point[where] = [value for _, value in vector]
         return self._points
 
-    def encode(self, graph: Graph) -> Encoded:
+    def encode(self, graph: GraphLike) -> Encoded:
         if not isinstance(graph, Architecture):
             wiring = _read(graph)
             flows, degrees = self._dataflow(wiring)

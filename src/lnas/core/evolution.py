@@ -43,7 +43,7 @@ GUIDES = {
 }
 
 
-class Space(Protocol):
+class Sampler(Protocol):
     def sample(self, rng: np.random.Generator) -> Architecture: ...
 
     def mutate(self, architecture: Architecture, rng: np.random.Generator) -> Architecture: ...
@@ -58,7 +58,7 @@ class Space(Protocol):
 class _Proposals:
     """Collects architectures that are new and fit the budget."""
 
-    def __init__(self, history: History, space: Space) -> None:
+    def __init__(self, history: History, space: Sampler) -> None:
         self.history, self.space = history, space
         self.seen = {space.canonical(architecture) for architecture, _ in history}
         self.taken: list[Architecture] = []
@@ -96,7 +96,7 @@ class _Proposals:
 
 
 def propose_random(
-    history: History, count: int, space: Space, diversity: Diversity, rng: np.random.Generator
+    history: History, count: int, space: Sampler, diversity: Diversity, rng: np.random.Generator
 ) -> list[Architecture]:
     """Random search without repeats. `diversity` is there for the signature that all proposers share."""
     return _Proposals(history, space).fill(count, rng)
@@ -105,7 +105,7 @@ def propose_random(
 def propose_regularised(
     history: History,
     count: int,
-    space: Space,
+    space: Sampler,
     diversity: Diversity,
     rng: np.random.Generator,
     *,
@@ -128,7 +128,7 @@ def propose_regularised(
 def propose_diverse(
     history: History,
     count: int,
-    space: Space,
+    space: Sampler,
     diversity: Diversity,
     rng: np.random.Generator,
     *,
@@ -157,7 +157,7 @@ def propose_diverse(
 
 
 def _breed(
-    parents: list[Architecture], count: int, decay: float, space: Space, rng: np.random.Generator
+    parents: list[Architecture], count: int, decay: float, space: Sampler, rng: np.random.Generator
 ) -> list[Architecture]:
     """`count` children, with some grandchildren and strangers to lead out of a local optimum."""
     shares = decay ** np.arange(len(parents))

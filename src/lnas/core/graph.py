@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lnas.core.architecture import NONE, Architecture
-from lnas.core.notation import Node
+from lnas.core.notation import NodeKey
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -39,7 +39,7 @@ def describe(operation: str) -> Attributes:
     return attributes
 
 
-def wire(links: Sequence[Link], omitted: Sequence[Node]) -> Wiring:
+def wire(links: Sequence[Link], omitted: Sequence[NodeKey]) -> Wiring:
     """The nodes and arcs of sorted links. A cell with several inputs ends in a concatenation of its sums."""
     nodes: list[Attributes] = [{"cell": group} for group, _, _ in links]
     arcs: list[tuple[int, int]] = []

@@ -18,8 +18,8 @@ class Edge(NamedTuple):
     operation: str
 
 
-Node = tuple[str, int]
-Parsed = tuple[str, list[Edge], list[Node]]
+NodeKey = tuple[str, int]
+Parsed = tuple[str, list[Edge], list[NodeKey]]
 """The space's name, the edges, and the nodes that the cell's output leaves out."""
 
 _GROUPS = ("normal", "reduce")
@@ -65,7 +65,7 @@ def read(text: str, name: str | None = None) -> Parsed:
     return found[0]
 
 
-def write(space: str, edges: Sequence[Edge], omitted: Sequence[Node]) -> str:
+def write(space: str, edges: Sequence[Edge], omitted: Sequence[NodeKey]) -> str:
     if space in _CUSTOMARY:
         return _CUSTOMARY[space](edges, omitted)
     groups = []
@@ -97,7 +97,7 @@ def _read_nb201(text: str) -> Parsed:
     return "nb201", edges, []
 
 
-def _write_nb201(edges: Sequence[Edge], omitted: Sequence[Node]) -> str:
+def _write_nb201(edges: Sequence[Edge], omitted: Sequence[NodeKey]) -> str:
     nodes = groupby(edges, lambda edge: edge.target)
     return "+".join("|" + "|".join(f"{e.operation}~{e.source}" for e in node) + "|" for _, node in nodes)
 
@@ -131,7 +131,7 @@ def _literal(node: ast.expr) -> Any:
 
 def _read_genotype(arguments: str) -> Parsed:
     edges: list[Edge] = []
-    omitted: list[Node] = []
+    omitted: list[NodeKey] = []
     try:
         call = ast.parse("Genotype" + arguments, mode="eval").body
         assert isinstance(call, ast.Call)
@@ -152,7 +152,7 @@ def _read_genotype(arguments: str) -> Parsed:
     return "darts", edges, omitted
 
 
-def _write_genotype(edges: Sequence[Edge], omitted: Sequence[Node]) -> str:
+def _write_genotype(edges: Sequence[Edge], omitted: Sequence[NodeKey]) -> str:
     fields = []
     for group in _GROUPS:
         members = [edge for edge in edges if edge.group == group]
@@ -161,7 +161,7 @@ def _write_genotype(edges: Sequence[Edge], omitted: Sequence[Node]) -> str:
     return f"Genotype({', '.join(fields)})"
 
 
-_CUSTOMARY: dict[str, Callable[[Sequence[Edge], Sequence[Node]], str]] = {
+_CUSTOMARY: dict[str, Callable[[Sequence[Edge], Sequence[NodeKey]], str]] = {
     "darts": _write_genotype,
     "nb201": _write_nb201,
 }

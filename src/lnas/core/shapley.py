@@ -5,10 +5,9 @@ from math import ceil, comb, isfinite
 from typing import Literal, NamedTuple, SupportsFloat
 
 import numpy as np
-import pydantic
 
 from lnas.core.errors import InputError
-from lnas.core.settings import Count, Natural, Probability, checked
+from lnas.core.settings import Count, Natural, Probability, checked, refusing
 
 Game = Callable[[np.ndarray], SupportsFloat]
 """V: the worth of a coalition, given a boolean array that says which players are present."""
@@ -44,13 +43,10 @@ def shapley_values(
     An order ends once V is at most `threshold` (η) times V of all players, which must not be negative. None turns
     that off.
     """
-    try:
+    with refusing():
         orders = _checked_orders(
             n_players=n_players, permutations=permutations, threshold=threshold, seed=seed, sampling=sampling
         )
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{problem['loc'][0]}={problem['input']!r}: {problem['msg']}.") from None
     return ShapleyValues.of(walk(lambda _, coalitions: map(game, coalitions), orders, threshold)[0])
 
 

@@ -40,7 +40,7 @@ def difference(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
     return float(np.mean(a) - np.mean(b)), float(high - low) / 2
 
 
-def score_interval(score: float, examples: int) -> tuple[float, float]:
+def score_interval(score: float, examples: float) -> tuple[float, float]:
     """Wilson's 95 % interval of a share of `examples`. Unlike the normal one, it holds for few and near 0 or 1."""
     spread = Z95**2 / examples
     half = sqrt(spread * score * (1 - score) + spread**2 / 4)

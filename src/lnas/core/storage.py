@@ -34,16 +34,17 @@ def write(path: Path, content: bytes | memoryview | str) -> None:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    write(path, json.dumps(_plain({"format": FORMAT, **content}), indent=1, ensure_ascii=False) + "\n")
+    write(path, json.dumps(plain({"format": FORMAT, **content}), indent=1, ensure_ascii=False) + "\n")
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Hours of work are not lost to a record's types: arrays become lists, NaN and infinity null, and the rest text."""
+    value = value.dump() if hasattr(value, "model_dump") else value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
-        return {key if isinstance(key, str) else str(key): _plain(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, int | str) else str(value)

@@ -26,7 +26,3 @@ class Task:
     """Per output, for regression."""
     metric: str = "auto"
     """What training and the search aim for."""
-
-    @property
-    def multilabel(self) -> bool:
-        return self.kind == "multi_label"

@@ -1,22 +1,26 @@
 """What every data set offers to a search: a task, its splits and a fingerprint."""
 
 import hashlib
+import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
+import pydantic
 import pytorch_lightning as pl
 import torch
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
+from pydantic_core import to_jsonable_python
 from torch import Tensor
 
 from lnas.core.errors import InputError
+from lnas.core.settings import STRICT
 from lnas.core.task import Modality, Task
-from lnas.data.batches import Batches
+from lnas.data.batches import Batch as Batch
+from lnas.data.batches import Batches, Split
 
-Batch = tuple[Any, Tensor]
-"""(inputs, labels)"""
+T = TypeVar("T")
 
 READING = "2-"
 """An image data set's fingerprint begins with the version of the rules that read and split it."""
@@ -26,24 +30,10 @@ AS_TEXT = BeforeValidator(lambda value: str(value) if type(value) is int else va
 Location = Annotated[Path | None, AS_TEXT]
 
 
-class Split(ABC):
-    """A set of labelled items, read by the batch."""
-
-    smallest_batch: ClassVar[int] = 2
-    """The fewest items that a training step needs: BatchNorm has no statistics of one 1×1 feature map."""
-    streaming: bool = False
-    """Whether `batch` waits for files, and may run ahead in another thread."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
-        """The items at `indices`, augmented if and only if `rng` is given. All randomness comes from `rng`."""
-
-    def augmented(self, cutout: float = 0.0, jitter: float = 0.0) -> "Split":
-        """This split with cutout (a fraction of the side) and colour jitter on top of its own augmentation."""
-        return self
+@dataclass_transform(eq_default=False, field_specifiers=(Field,))
+def configurable(cls: type[T]) -> type[T]:
+    """A data set's fields become its constructor's arguments, which are checked, and its `settings`."""
+    return pydantic.dataclasses.dataclass(cls, config=STRICT, eq=False, repr=False)  # type: ignore[return-value]
 
 
 class Data(pl.LightningDataModule, ABC):
@@ -59,6 +49,21 @@ class Data(pl.LightningDataModule, ABC):
         self.seed = seed
         self.warnings: list[str] = []
         """What loading has found that bears on the result."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            cls.__signature__ = None  # type: ignore[attr-defined]  # A `configurable` parent's would hide its own.
+
+    def settings(self) -> dict[str, Any] | None:
+        """Plain values from which `type(self)(**settings)` builds the same data set, in any folder. None if none do."""
+        fields = getattr(self, "__pydantic_fields__", {})
+        values = {field.alias or name: getattr(self, name) for name, field in fields.items()}
+        if not values or values.keys() != inspect.signature(type(self)).parameters.keys():
+            return None
+        if values.get("path"):
+            values["path"] = values["path"].expanduser().absolute()
+        return dict(to_jsonable_python(values))
 
     def continue_from(self, fingerprint: str | None) -> None:
         """Before loading: keep to the splits of the run that stored this fingerprint."""

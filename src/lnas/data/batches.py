@@ -1,19 +1,41 @@
-"""One rank's batches of a split, as a pure function of the seed and the epoch."""
+"""A split, and one rank's batches of it as a pure function of the seed and the epoch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lnas.core.errors import InputError
 
-if TYPE_CHECKING:
-    from lnas.data.base import Batch, Split
+Batch = tuple[Any, Tensor]
+"""(inputs, labels)"""
 
 CPU = torch.device("cpu")
 _ORDER, _AUGMENTATION = 1, 2
+
+
+class Split(ABC):
+    """A set of labelled items, read by the batch."""
+
+    smallest_batch: ClassVar[int] = 2
+    """The fewest items that a training step needs: BatchNorm has no statistics of one 1×1 feature map."""
+    streaming: bool = False
+    """Whether `batch` waits for files, and may run ahead in another thread."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
+        """The items at `indices`, augmented if and only if `rng` is given. All randomness comes from `rng`."""
+
+    def augmented(self, cutout: float = 0.0, jitter: float = 0.0) -> "Split":
+        """This split with cutout (a fraction of the side) and colour jitter on top of its own augmentation."""
+        return self
 
 
 class Batches:
@@ -28,7 +50,7 @@ class Batches:
 
     def __init__(
         self,
-        split: "Split",
+        split: Split,
         batch_size: int,
         *,
         train: bool,
@@ -65,14 +87,14 @@ class Batches:
             return max(full, 1)
         return (full if self.rank < self.batch_size else 0) + (self.rank < rest)
 
-    def __iter__(self) -> Iterator["Batch"]:
+    def __iter__(self) -> Iterator[Batch]:
         # A generator reads the epoch at the first `next`. Lightning calls `iter` before `set_epoch` when it resumes.
         epoch, steps = self.epoch, len(self)
         order = np.arange(len(self.split))
         if self.train:
             np.random.default_rng([_ORDER, self.seed, epoch]).shuffle(order)
 
-        def load(step: int) -> "Batch":
+        def load(step: int) -> Batch:
             indices = self._share(order[step * self.batch_size : (step + 1) * self.batch_size])
             rng = np.random.default_rng([_AUGMENTATION, self.seed, epoch, step, self.rank]) if self.train else None
             return self.split.batch(indices, self.device, rng)

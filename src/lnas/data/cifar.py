@@ -1,30 +1,22 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky 2009), read and verified by torchvision."""
 
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from lnas.core.settings import Natural, checked
-from lnas.data.base import Location
+from lnas.data.base import Location, configurable
 from lnas.data.downloads import cache, download
-from lnas.data.images import BatchSize, ImageData, ImageSize, Shift
+from lnas.data.images import BuiltInImages
 from lnas.data.splits import ImageSplit, Parts
 
 
-class Cifar10(ImageData):
+@configurable
+class Cifar10(BuiltInImages):
     source: ClassVar[str] = "CIFAR10"
     copies = "in train"
 
-    @checked
-    def __init__(
-        self,
-        path: Location = None,
-        batch_size: BatchSize = 64,
-        image_size: ImageSize = None,
-        seed: Natural = 0,
-        flip: bool = True,
-        shift: Shift = 0.125,
-    ) -> None:
-        super().__init__(batch_size, image_size, seed, flip, shift)
-        self.path = path
+    path: Location = None
+    _: KW_ONLY
+    flip: bool = True
 
     def load(self) -> Parts:
         from torchvision import datasets  # Takes seconds, which other data sets need not pay.

@@ -11,9 +11,9 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset
 
-from lnas.data.files import bands_last
+from lnas.data.files import as_picture, bands_last
 from lnas.data.transforms import (
     Step,
     Transform,
@@ -28,6 +28,20 @@ from lnas.data.transforms import (
 
 _CHECKED = 12
 """The items that a transform has to reproduce before it is believed."""
+
+
+def is_dataset(source: Any) -> bool:
+    """Whether it is a map-style Dataset, or a list of (image, label) that serves as one."""
+    if isinstance(source, list):
+        return bool(source) and all(isinstance(item, tuple) and len(item) == 2 for item in source)
+    return isinstance(source, Dataset) and not isinstance(source, IterableDataset) and hasattr(source, "__len__")
+
+
+def is_pair(source: Any) -> bool:
+    """Whether it is (images, labels)."""
+    if not isinstance(source, tuple | list) or len(source) != 2 or is_dataset(source):
+        return False
+    return all(hasattr(part, "__len__") and not isinstance(part, str | Dataset) for part in source)
 
 
 def layers(dataset: Any, row: int) -> Iterator[tuple[Any, int]]:
@@ -59,6 +73,11 @@ def class_name(dataset: Any, row: int, label: int) -> str | None:
             target = attribute(layer, place, "targets") if hasattr(layer, "class_to_idx") else label
             return names[target] if isinstance(target, int) and 0 <= target < len(names) else None
     return None
+
+
+def all_class_names(dataset: Any) -> Sequence[Any]:
+    """The outermost list of them."""
+    return next((names for layer, _ in layers(dataset, 0) if (names := listed_classes(layer))), ())
 
 
 def listed_classes(owner: Any) -> Sequence[Any]:
@@ -180,7 +199,7 @@ def _picture(entry: Any) -> Image.Image | None:
     if values.dtype.kind not in "uif" or values.shape[2] > 4 or not 0 <= values.min() <= values.max() <= 255:
         return None
     values = (values * 255.0 if values.dtype.kind == "f" and values.max() <= 1 else values).round().astype(np.uint8)
-    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    return as_picture(values)
 
 
 def _wrapped(dataset: Any) -> str | None:

@@ -1,23 +1,18 @@
 """scikit-learn's 1,797 handwritten digits of 8×8 pixels, which need no download."""
 
+from dataclasses import KW_ONLY
+
 import numpy as np
 
-from lnas.core.settings import Natural, checked
-from lnas.data.images import BatchSize, ImageData, ImageSize, Shift, with_test
+from lnas.data.base import configurable
+from lnas.data.images import BuiltInImages, Shift, with_test
 from lnas.data.splits import ImageSplit, Parts
 
 
-class Digits(ImageData):
-    @checked
-    def __init__(
-        self,
-        batch_size: BatchSize = 64,
-        image_size: ImageSize = None,
-        seed: Natural = 0,
-        flip: bool = False,
-        shift: Shift = 0.06,
-    ) -> None:
-        super().__init__(batch_size, image_size, seed, flip, shift)
+@configurable
+class Digits(BuiltInImages):
+    _: KW_ONLY
+    shift: Shift = 0.06
 
     def load(self) -> Parts:
         from sklearn.datasets import load_digits  # Takes a second, which other data sets need not pay.
@@ -25,5 +20,6 @@ class Digits(ImageData):
         digits = load_digits()
         images = (digits.images * (255 / 16)).round().astype(np.uint8)[..., None]
         whole = ImageSplit.of(images, digits.target, self.image_size)
+        values = tuple(digits.target_names.tolist())
         # The test split ignores `seed`, so that all runs are measured on the same images.
-        return with_test(Parts(tuple(map(str, digits.target_names)), whole), seed=0)
+        return with_test(Parts(tuple(map(str, values)), whole, label_values=values), seed=0)

@@ -141,6 +141,25 @@ def values_of(image: Image.Image) -> np.ndarray:
         return np.asarray(upright(image)).astype(np.uint16) << 8 | np.asarray(upright(low))
 
 
+def as_picture(values: np.ndarray) -> Image.Image:
+    """From (H, W, B)."""
+    if values.shape[2] > 4:
+        raise ValueError(f"it has {values.shape[2]} bands, and a picture has at most 4")
+    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def _with_plain_bands(image: Image.Image) -> Image.Image:
+    """Without a palette or another colour space."""
+    if image.mode in ("L", "LA", "RGB", "RGBA"):
+        return image
+    return upright(image).convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def plain_values(image: Image.Image) -> np.ndarray:
+    """The numbers that a picture shows, shaped (H, W, B)."""
+    return values_of(image if is_deep(image) else _with_plain_bands(image))
+
+
 def read_bands(path: Path | str, bands: int | None = None) -> np.ndarray | None:
     """(H, W, B) of an .npy file, or of a TIFF with more than Pillow reads. None for any other file."""
     if is_array(path):

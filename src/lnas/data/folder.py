@@ -1,19 +1,22 @@
 """A user's own images, in one folder for each class or with a table of labels."""
 
 import math
+from contextlib import suppress
+from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
 from lnas.core import memory
 from lnas.core.errors import InputError
-from lnas.core.settings import Count, Natural, checked
-from lnas.data.base import AS_TEXT, Location, existing
-from lnas.data.catalogue import TABLES, Off, catalogue, groups_of
+from lnas.core.settings import Natural
+from lnas.data.arrays import Reading
+from lnas.data.base import AS_TEXT, Location, configurable, existing
+from lnas.data.catalogue import TABLES, Catalogue, Off, groups_of, located
 from lnas.data.copies import thumbnails
-from lnas.data.images import BatchSize, ImageData, ImageSize, Shift, with_test
+from lnas.data.images import UserImages, with_test
 from lnas.data.layout import Layout, Listing, read_layout
 from lnas.data.npz import read_npz
 from lnas.data.pixels import Files, Memory, content_keys, in_threads, pieces
@@ -26,42 +29,32 @@ NORMALISATION_SAMPLE = 2048
 """How many images give the normalisation, which then does not depend on whether they are streamed."""
 
 _SEVERAL = BeforeValidator(lambda value: [value] if value and isinstance(value, str | int | Path) else value)
+_COLUMNS = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Level = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)]
 
 
-class Folder(ImageData):
-    @checked
-    def __init__(
-        self,
-        path: Location = None,
-        batch_size: BatchSize = 64,
-        image_size: ImageSize = None,
-        seed: Natural = 0,
-        flip: bool = False,
-        shift: Shift = 0.125,
-        memory_mb: Natural = 1024,
-        channels: Count | None = None,
-        drop_copies: bool = True,
-        labels: Annotated[list[Path] | Off | None, _SEVERAL] = None,
-        label_column: Annotated[str | None, AS_TEXT] = None,
-        groups: str | Off | None = None,
-        level: Annotated[list[Level] | None, _SEVERAL] = None,
-    ) -> None:
-        super().__init__(batch_size, image_size, seed, flip, shift)
-        self.path = path
-        self.memory_mb = memory_mb
-        self.channels = channels
-        self.drop_copies = drop_copies
-        self.labels = labels
-        self.label_column = label_column
-        self.groups = groups
-        self.level = level
+@configurable
+class Folder(UserImages):
+    path: Location = None
+    _: KW_ONLY
+    memory_mb: Natural = 1024
+    labels: Annotated[list[Path] | Off | None, _SEVERAL] = None
+    label_column: Annotated[list[Annotated[str, AS_TEXT]] | None, _COLUMNS] = None
+    groups: str | Off | None = None
+    level: Annotated[list[Level] | None, _SEVERAL] = None
+
+    def settings(self) -> dict[str, Any] | None:
+        settings = super().settings()
+        if settings and self.path and self.labels:
+            with suppress(InputError):  # Loading will name the table that is missing.
+                settings["labels"] = [str(located(path, self.path.expanduser()).absolute()) for path in self.labels]
+        return settings
 
     def load(self) -> Parts:
         path = existing(self.path, "a folder that holds one folder of images for each class, or an .npz file")
         if path.is_file():
             return with_test(self._archive(path), self.seed)
-        (classes, listings, warnings), groups = self._layout(path)
+        (classes, listings, warnings, kind), groups = self._layout(path)
         self.warn(*warnings)
         size = None if self.image_size is None else sides(self.image_size)
         preprocessing = survey(listings["train"].paths, size, self.channels, self.legacy)
@@ -74,7 +67,7 @@ class Folder(ImageData):
         if faults:
             lines = listing(sorted(faults), 20, "\n  ")
             raise InputError(f"Remove or replace {len(faults):,} of the {count:,} images:\n  {lines}")
-        parts = Parts(classes, splits["train"], splits.get("valid"), splits.get("test"), preprocessing)
+        parts = Parts(classes, splits["train"], splits.get("valid"), splits.get("test"), preprocessing, kind=kind)
         return with_test(parts, self.seed)
 
     def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -86,9 +79,9 @@ class Folder(ImageData):
         if self.legacy:
             return read_layout(root, (1,), exact_names=True), {}
         levels = self.level or ((1,) if self.groups == "folder" and not self.labels else None)
-        layout, tables = catalogue(root, self.labels, self.label_column, levels)
+        layout, tables = Catalogue(root, self.labels, self.label_column or (), levels, self.chosen_kind).read()
         paths = [path for files in layout.listings.values() for path in files.paths]
-        return layout, groups_of(root, paths, self.groups, tables, self.label_column)
+        return layout, groups_of(root, paths, self.groups, tables, self.label_column[0] if self.label_column else None)
 
     def _archive(self, path: Path) -> Parts:
         if path.name.lower().endswith(TABLES):
@@ -99,7 +92,7 @@ class Folder(ImageData):
             raise InputError(f"data.path={path} is neither a folder nor an .npz file. Unpack an archive first.")
         if given := [name for name in ("labels", "label_column", "groups", "level") if getattr(self, name)]:
             raise InputError(f"data.{given[0]} is for a folder. An .npz file has train_labels and train_groups.")
-        return read_npz(path, self.image_size, self.channels, self.legacy, LARGEST_SIDE)
+        return read_npz(path, Reading(self.image_size, self.channels, self.chosen_kind, self.legacy, LARGEST_SIDE))
 
 
 def _scan(

@@ -6,6 +6,7 @@ import io
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,15 +16,16 @@ import torch
 from torch import Tensor
 
 from lnas.core.errors import InputError
-from lnas.core.settings import Count, Natural, checked
+from lnas.core.settings import Count, Natural
 from lnas.core.task import Task
-from lnas.data.base import Batch, Data, Location, Split, digest, existing
+from lnas.data.base import Data, Location, configurable, digest, existing
+from lnas.data.batches import Batch, Split
 from lnas.data.downloads import cache, download
 from lnas.data.pickles import read_pickle
 from lnas.data.stratify import listing, stratify
 
 
-class Graph(NamedTuple):
+class LabelledGraph(NamedTuple):
     x: Tensor
     edge_index: Tensor
     rows: Tensor
@@ -37,16 +39,16 @@ class GraphSplit(Split):
 
     smallest_batch = 1
 
-    def __init__(self, graphs: Sequence[Graph]) -> None:
+    def __init__(self, graphs: Sequence[LabelledGraph]) -> None:
         self.graphs = graphs
-        self._copies: dict[torch.device, list[Graph]] = {}
+        self._copies: dict[torch.device, list[LabelledGraph]] = {}
 
     def __len__(self) -> int:
         return len(self.graphs)
 
     def batch(self, indices: np.ndarray, device: torch.device, rng: np.random.Generator | None = None) -> Batch:
         if device not in self._copies:
-            self._copies[device] = [Graph(*(part.to(device) for part in graph)) for graph in self.graphs]
+            self._copies[device] = [LabelledGraph(*(part.to(device) for part in graph)) for graph in self.graphs]
         members, offset = [], 0
         for index in indices:
             graph = self._copies[device][index]
@@ -56,6 +58,7 @@ class GraphSplit(Split):
         return (torch.cat(x), torch.cat(edges, dim=1), torch.cat(rows)), torch.cat(labels)
 
 
+@configurable
 class GraphData(Data):
     """A data set with published training, validation and test splits."""
 
@@ -63,12 +66,17 @@ class GraphData(Data):
     title: ClassVar[str]
     files: ClassVar[list[str]]
 
-    def __init__(self, path: Path | None, batch_size: int, seed: int) -> None:
-        super().__init__(batch_size, seed)
-        self.path = path
+    path: Location = None
+    _: KW_ONLY
+    batch_size: Count = 1
+    image_size: None = None
+    seed: Natural = 0
+
+    def __post_init__(self) -> None:
+        Data.__init__(self, self.batch_size, self.seed)
 
     @abstractmethod
-    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+    def read(self, geometric: Any, raw: Path) -> list[list[LabelledGraph]]:
         """The graphs of train, valid and test. Nothing is written to `raw`, which may be read-only."""
 
     @abstractmethod
@@ -97,9 +105,10 @@ class GraphData(Data):
     @cached_property
     def task(self) -> Task:
         x, _, _, labels = self._splits[0].graphs[0]
-        multilabel = labels.ndim == 2
-        classes = labels.shape[1] if multilabel else 1 + max(int(s.graphs[0].labels.max()) for s in self._splits[:2])
-        return Task((x.shape[1],), tuple(map(str, range(classes))), multilabel=multilabel)
+        if labels.ndim == 2:
+            return Task((x.shape[1],), tuple(map(str, range(labels.shape[1]))), kind="multi_label")
+        count = 1 + max(int(split.graphs[0].labels.max()) for split in self._splits[:2])
+        return Task((x.shape[1],), tuple(map(str, range(count))))
 
     @property
     def test(self) -> GraphSplit:
@@ -111,7 +120,7 @@ class GraphData(Data):
         if subsample == 1:
             return train, valid
         rng = np.random.default_rng(self.seed)
-        if self.task.multilabel:
+        if self.task.kind == "multi_label":
             kept, _ = stratify(np.zeros(len(train), int), np.arange(len(train)), 0, subsample, rng)
             return GraphSplit([train.graphs[index] for index in kept]), valid
         (graph,) = train.graphs
@@ -132,16 +141,10 @@ class Cora(GraphData):
     title = "Cora"
     files: ClassVar = [f"ind.cora.{part}" for part in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")]
 
-    @checked
-    def __init__(
-        self, path: Location = None, batch_size: Count = 1, image_size: None = None, seed: Natural = 0
-    ) -> None:
-        super().__init__(path, batch_size, seed)
-
     def fetcher(self, geometric: Any) -> Callable[[], object]:
         return lambda: geometric.datasets.Planetoid(str(cache()), self.title)
 
-    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+    def read(self, geometric: Any, raw: Path) -> list[list[LabelledGraph]]:
         # PyTorch Geometric's reader would run whatever code these pickles name.
         part = {name: read_pickle(raw / f"ind.cora.{name}") for name in ("allx", "tx", "y", "ally", "ty", "graph")}
         test = torch.from_numpy(np.loadtxt(raw / "ind.cora.test.index", np.int64))
@@ -152,9 +155,10 @@ class Cora(GraphData):
         x = geometric.transforms.NormalizeFeatures()(geometric.data.Data(x=x)).x
         edges = geometric.io.planetoid.edge_index_from_dict(part["graph"], len(y))
         train, valid = torch.arange(len(part["y"]) + 500).split([len(part["y"]), 500])
-        return [[Graph(x, edges, rows, y[rows])] for rows in (train, valid, tested)]
+        return [[LabelledGraph(x, edges, rows, y[rows])] for rows in (train, valid, tested)]
 
 
+@configurable
 class Ppi(GraphData):
     """Protein interaction graphs: 20 for training, 2 for validation and 2 for testing, with 121 labels a node."""
 
@@ -165,18 +169,15 @@ class Ppi(GraphData):
         for part in ("feats.npy", "graph_id.npy", "graph.json", "labels.npy")
     ]
 
-    @checked
-    def __init__(
-        self, path: Location = None, batch_size: Count = 6, image_size: None = None, seed: Natural = 0
-    ) -> None:
-        super().__init__(path, batch_size, seed)
+    _: KW_ONLY
+    batch_size: Count = 6
 
     def fetcher(self, geometric: Any) -> Callable[[], object]:
         return lambda: geometric.datasets.PPI(str(cache() / self.title))
 
-    def read(self, geometric: Any, raw: Path) -> list[list[Graph]]:
+    def read(self, geometric: Any, raw: Path) -> list[list[LabelledGraph]]:
         # Processed files go to a folder of this process's own: never stale, and no rank reads another's half.
         loader = type("PPI", (geometric.datasets.PPI,), {"raw_dir": str(raw)})
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
             splits = [loader(scratch, split) for split in ("train", "val", "test")]
-        return [[Graph(g.x, g.edge_index, torch.arange(len(g.x)), g.y) for g in split] for split in splits]
+        return [[LabelledGraph(g.x, g.edge_index, torch.arange(len(g.x)), g.y) for g in split] for split in splits]

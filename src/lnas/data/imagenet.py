@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import KW_ONLY
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from lnas.core.errors import InputError
-from lnas.core.settings import Natural, checked
-from lnas.data.base import Location, existing, send
+from lnas.data.base import Location, configurable, existing, send
 from lnas.data.depth import Depth
 from lnas.data.files import Box, is_deep, opened, upright
-from lnas.data.images import BatchSize, ImageData, Shift, Side
+from lnas.data.images import BuiltInImages, Shift, Side
 from lnas.data.layout import Listing, read_layout
 from lnas.data.pixels import Files, content_keys, in_threads
 from lnas.data.preprocessing import Preprocessing
@@ -23,25 +23,19 @@ from lnas.data.splits import ImageSplit, Parts, sides
 CENTRE_CROP = 224 / 256
 
 
-class ImageNet(ImageData):
+@configurable
+class ImageNet(BuiltInImages):
     copies = "nowhere"  # It would take decoding 140 GB.
 
-    @checked
-    def __init__(
-        self,
-        path: Location = None,
-        batch_size: BatchSize = 64,
-        image_size: Side | None = None,
-        seed: Natural = 0,
-        flip: bool = True,
-        shift: Shift = 0.0,
-    ) -> None:
-        super().__init__(batch_size, image_size, seed, flip, shift)
-        self.path = path
+    path: Location = None
+    _: KW_ONLY
+    image_size: Side | None = None
+    flip: bool = True
+    shift: Shift = 0.0
 
     def load(self) -> Parts:
         root = existing(self.path, "the folder that holds ImageNet's train/ and val/")
-        classes, listings, warnings = read_layout(root, levels=(1,))
+        classes, listings, warnings, _ = read_layout(root, levels=(1,))
         self.warn(*warnings)
         if "valid" not in listings:
             raise InputError(
@@ -85,7 +79,10 @@ class _Crops(Files):
 
 
 def random_box(width: int, height: int, rng: np.random.Generator) -> Box:
-    """Inception's crop: 8 to 100 % of the area, at an aspect ratio from 3:4 to 4:3."""
+    """Inception's crop: 8 to 100 % of the area, at an aspect ratio from 3:4 to 4:3.
+
+    torchvision's RandomResizedCrop draws from the global generator, which the decoding threads would share.
+    """
     for _ in range(10):
         area, ratio = width * height * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
         across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))

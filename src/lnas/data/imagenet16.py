@@ -1,13 +1,13 @@
 """ImageNet16-120: the first 120 classes of ImageNet at 16×16 (Chrabaszcz et al. 2017), as in NAS-Bench-201."""
 
+from dataclasses import KW_ONLY
 from pathlib import Path
 
 import numpy as np
 
 from lnas.core.errors import InputError
-from lnas.core.settings import Natural, checked
-from lnas.data.base import Location, existing
-from lnas.data.images import BatchSize, ImageData, ImageSize, Shift
+from lnas.data.base import Location, configurable, existing
+from lnas.data.images import BuiltInImages
 from lnas.data.pickles import read_pickle
 from lnas.data.splits import ImageSplit, Parts
 from lnas.data.stratify import listing
@@ -17,21 +17,13 @@ _TRAIN = [f"train_data_batch_{number}" for number in range(1, 11)]
 _TEST = ["val_data"]
 
 
-class ImageNet16(ImageData):
+@configurable
+class ImageNet16(BuiltInImages):
     copies = "in train"
 
-    @checked
-    def __init__(
-        self,
-        path: Location = None,
-        batch_size: BatchSize = 64,
-        image_size: ImageSize = None,
-        seed: Natural = 0,
-        flip: bool = True,
-        shift: Shift = 0.125,
-    ) -> None:
-        super().__init__(batch_size, image_size, seed, flip, shift)
-        self.path = path
+    path: Location = None
+    _: KW_ONLY
+    flip: bool = True
 
     def load(self) -> Parts:
         folder = existing(self.path, "the folder that holds train_data_batch_1 to _10 and val_data")
@@ -47,6 +39,7 @@ class ImageNet16(ImageData):
             tuple(map(str, values.tolist())),
             ImageSplit.of(images, np.searchsorted(values, labels), self.image_size),
             test=ImageSplit.of(test_images, np.searchsorted(values, test_labels), self.image_size),
+            label_values=tuple(values.tolist()),
         )
 
 

@@ -1,8 +1,10 @@
 """What all image data sets share: splits, normalisation and the fingerprint."""
 
 import logging
+import math
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -10,15 +12,24 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from lnas.core.settings import Count, Natural
 from lnas.core.task import Task
-from lnas.data.base import READING, Data, digest
+from lnas.data.base import READING, Data, configurable, digest
 from lnas.data.batches import CPU
 from lnas.data.files import printable
 from lnas.data.leaks import Scope, separate
 from lnas.data.pixels import pieces
 from lnas.data.preprocessing import Preprocessing
 from lnas.data.splits import ImageSplit, Parts
-from lnas.data.stratify import require_per_class, stratify, stratify_groups
+from lnas.data.stratify import (
+    require_per_class,
+    require_variety,
+    stratify,
+    stratify_groups,
+    stratify_labels,
+    stratify_numbers,
+)
+from lnas.data.targets import TaskSetting
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +41,7 @@ Shift = Annotated[float, Field(ge=0, le=0.5)]
 
 TEST_FRACTION = 0.2
 _HOLDOUT, _TEST = 1, 2
+_STRATIFY = {"single_label": stratify_groups, "multi_label": stratify_labels, "regression": stratify_numbers}
 
 
 class ImageData(Data):
@@ -40,12 +52,20 @@ class ImageData(Data):
     """Where copies are looked for. A benchmark keeps its published test split whole, so that scores compare."""
     drop_copies = True
     """Whether a given validation or test split loses the images that an earlier split has."""
+    chosen_kind: TaskSetting = "auto"
+    """The setting `data.task`."""
 
     def __init__(self, batch_size: int, image_size: ImageSize, seed: int, flip: bool, shift: float) -> None:
         super().__init__(batch_size, seed)
         self.image_size = image_size
         self.flip = flip
         self.shift = shift
+
+    def continue_from(self, fingerprint: str | None) -> None:
+        super().continue_from(fingerprint)
+        # A run that took its labels for classes goes on doing so, whatever `auto` would make of them now.
+        if fingerprint and self.chosen_kind == "auto" and not fingerprint.endswith(("multi_label", "regression")):
+            self.chosen_kind = "single_label"
 
     @abstractmethod
     def load(self) -> Parts:
@@ -78,23 +98,35 @@ class ImageData(Data):
         self.warn(*warnings)
         train, carves = parts.train, parts.test is None and parts.test_seed is not None
         assert train.groups is not None
-        require_per_class(train.labels, train.groups, parts.classes, 1 + carves + (parts.valid is None))
+        needed = 1 + carves + (parts.valid is None)
+        if parts.kind == "single_label":
+            require_per_class(train.labels, train.groups, parts.classes, needed)
+        else:
+            require_variety(train.labels, train.groups, parts.classes, needed)
         if carves:
-            stays, held = self._split(train, TEST_FRACTION, 1, [_TEST, parts.test_seed or 0])
+            stays, held = self._split(parts, TEST_FRACTION, 1, [_TEST, parts.test_seed or 0])
             parts = parts._replace(train=stays, test=held)
         return parts
 
     @cached_property
     def task(self) -> Task:
-        train = self._parts.train
-        return Task(train.pixels.shape, self._parts.classes, *self.normalisation(train))
+        parts = self._parts
+        mean, std = self.normalisation(parts.train)
+        target_mean, target_std = _target_statistics(parts)
+        return Task(parts.train.pixels.shape, parts.classes, mean, std, parts.kind, target_mean, target_std)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
         parts = self._parts
         channels, height, width = parts.train.pixels.shape
         given = parts.preprocessing or Preprocessing(shape=(channels, height, width))
-        return replace(given, classes=parts.classes, exports_scale=not self.legacy)  # type: ignore[type-var]
+        return replace(  # type: ignore[type-var]
+            given,
+            classes=parts.classes,
+            kind=parts.kind,
+            label_values=parts.label_values,
+            exports_scale=not self.legacy,
+        )
 
     @property
     def test(self) -> ImageSplit | None:
@@ -102,7 +134,7 @@ class ImageData(Data):
 
     def holdout(self, fraction: float, subsample: float = 1.0) -> tuple[ImageSplit, ImageSplit | None]:
         valid = self._parts.valid
-        train, held = self._split(self._parts.train, fraction if valid is None else 0, subsample, [_HOLDOUT, self.seed])
+        train, held = self._split(self._parts, fraction if valid is None else 0, subsample, [_HOLDOUT, self.seed])
         valid = held if len(held) else valid
         return self._configured(train), None if valid is None else self._configured(valid)
 
@@ -110,20 +142,78 @@ class ImageData(Data):
         parts = self._parts
         splits = (parts.train, parts.valid, parts.test)
         content = [None if split is None else digest(split.keys, split.labels) for split in splits]
-        known = digest(self.task, content, self.batch_size, self.seed, self.flip, float(self.shift))
-        return known if self.legacy else READING + digest(known, parts.train.groups)
+        known = digest(_TaskAsHashed(self.task), content, self.batch_size, self.seed, self.flip, float(self.shift))
+        if self.legacy:
+            return known
+        return READING + digest(known, parts.train.groups) + ("" if parts.kind == "single_label" else f"-{parts.kind}")
 
     def _split(
-        self, split: ImageSplit, fraction: float, subsample: float, seeds: list[int]
+        self, parts: Parts, fraction: float, subsample: float, seeds: list[int]
     ) -> tuple[ImageSplit, ImageSplit]:
+        """Of the training images: those that stay, and those held out."""
+        split = parts.train
         assert split.groups is not None
-        divide = stratify if self.legacy else stratify_groups
+        divide = stratify if self.legacy else _STRATIFY[parts.kind]
         stays, held = divide(split.labels, split.groups, fraction, subsample, np.random.default_rng(seeds))
         return split.subset(stays), split.subset(held)
 
     def _configured(self, split: ImageSplit) -> ImageSplit:
         augmentation = replace(split.augmentation, flip=self.flip, shift=self.shift, fill=self.task.mean)
         return replace(split, augmentation=augmentation)
+
+
+@configurable
+class BuiltInImages(ImageData):
+    """The settings that all of lnas's own image data sets have. A subclass adds fields, or changes a default."""
+
+    _: KW_ONLY
+    batch_size: BatchSize = 64
+    image_size: ImageSize = None
+    seed: Natural = 0
+    flip: bool = False
+    shift: Shift = 0.125
+
+    def __post_init__(self) -> None:
+        ImageData.__init__(self, self.batch_size, self.image_size, self.seed, self.flip, self.shift)
+
+
+@configurable
+class UserImages(BuiltInImages):
+    """The further settings for a user's own images, of which nothing is known beforehand."""
+
+    _: KW_ONLY
+    channels: Count | None = None
+    drop_copies: bool = True
+    chosen_kind: TaskSetting = Field(default="auto", alias="task", kw_only=True)
+
+
+class _TaskAsHashed:
+    """Stored runs hold a hash of this text, so it must not follow `Task` when that gains a field."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def __repr__(self) -> str:
+        task = self.task
+        return f"Task(shape={task.shape}, classes={task.classes}, mean={task.mean}, std={task.std}, multilabel=False)"
+
+
+def _target_statistics(parts: Parts) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each output's mean and, for regression, its deviation. Exact sums make them the same on every machine."""
+
+    def rounded(values: Iterable[float]) -> tuple[float, ...]:
+        return tuple(float(f"{value:.9g}") for value in values)
+
+    labels = parts.train.labels
+    if parts.kind == "single_label":
+        return rounded(np.bincount(labels, minlength=len(parts.classes)) / len(labels)), ()
+    if parts.kind == "multi_label":
+        return rounded(np.count_nonzero(labels, axis=0) / len(labels)), ()
+    columns = labels.T.astype(np.float64)
+    means = [math.fsum(column) / len(column) for column in columns]
+    variances = [math.fsum((column - mean) ** 2) / len(column) for column, mean in zip(columns, means, strict=True)]
+    # The only images that differed may have gone to the test split.
+    return rounded(means), rounded(math.sqrt(variance) or 1.0 for variance in variances)
 
 
 def with_test(parts: Parts, seed: int) -> Parts:

@@ -21,6 +21,8 @@ _GROUPS = ("patient", "subject", "participant", "case", "video", "study", "lesio
 _BLANK = frozenset({"", "-", "–", "—", "?", "n/a", "#n/a"})
 BLANK_WORDS = frozenset({"NA", "nan", "NaN", "null", "Null", "NULL"})
 """Programs write these for a missing value, but NA is also Namibia, and null is German for zero."""
+YES = frozenset({"1", "true", "yes", "y", "x", "✓"})
+NO = frozenset({"0", "-1", "false", "no", "n"})
 _WHOLE = re.compile(r"(-?\d+)[.,]0+")
 _SUFFIXES = tuple(PICTURES | ARRAYS)
 
@@ -113,6 +115,21 @@ class LabelFile:
         missing = _missing_words(values)
         return ["" if value in missing else value for value in values]
 
+    def texts(self, name: str) -> list[str]:
+        """As `column`, but as written: there, 1,0 is the class 1."""
+        values, place = self.column(name), self.header.index(column_name(name))
+        written = (" ".join(unicodedata.normalize("NFC", fields[place]).split()) for _, _, fields in self.rows)
+        return [text if value else "" for text, value in zip(written, values, strict=True)]
+
+    def other_columns(self) -> list[str]:
+        """All but those of the files and the splits."""
+        return [
+            name for name in dict.fromkeys(self.header) if name not in ("", self.header[self.key], self._split_column)
+        ]
+
+    def is_headed_as_label(self, name: str) -> bool:
+        return bool(_LABEL.fullmatch(name))
+
     def group_column(self, label: str | None) -> str | None:
         names = (f"{group}{ending}" for group in _GROUPS for ending in ("_id", "id", ""))
         taken = (label and column_name(label), self.header[self.key])
@@ -120,27 +137,29 @@ class LabelFile:
 
     def label_columns(self) -> list[str]:
         """Those that could hold the classes: the ones with such a heading, or else all whose values repeat."""
-        others = [name for name in dict.fromkeys(self.header) if name not in ("", self.header[self.key])]
-        others = [name for name in others if name != self._split_column and len(set(self.column(name)) - {""}) > 1]
-        if named := [name for name in others if _LABEL.fullmatch(name)]:
+        others = [name for name in self.other_columns() if len(set(self.column(name)) - {""}) > 1]
+        if named := [name for name in others if self.is_headed_as_label(name)]:
             # A class's name and its number say the same.
             named.sort(key=lambda name: "".join(self.column(name)).isdigit())
             return named[:1] if all(agree(self.column(named[0]), self.column(name)) for name in named) else named
         repeating = [name for name in others if len(set(self.column(name))) <= len(self.rows) / 2]
         return [name for name in repeating if name != self.group_column(None)] or repeating
 
-    def labels(self, column: str | None) -> list[str]:
-        candidates = [column] if column else self.label_columns()
+    def labels(self, chosen: Sequence[str] = ()) -> list[str]:
+        """Each row's class, from one column or from several of which it marks one."""
+        candidates = [column_name(name) if column_name(name) in self.header else name for name in chosen]
+        candidates = candidates or self.label_columns()
         if len(candidates) == 1:
             return self.column(candidates[0])
-        columns = {self.titles[self.header.index(name)]: self.column(name) for name in candidates}
-        marks = {title: values for title, values in columns.items() if set(values) <= {"0", "1"}}
-        chosen = [[title for title, values in marks.items() if values[row] == "1"] for row in range(len(self.rows))]
-        if len(marks) > 1 and all(len(titles) == 1 for titles in chosen):
-            return [titles[0] for titles in chosen]
+        columns = {name: [value.lower() for value in self.column(name)] for name in candidates}
+        marks = {name: values for name, values in columns.items() if set(values) <= YES | NO}
+        marked = [[name for name, values in marks.items() if values[row] in YES] for row in range(len(self.rows))]
+        if len(marks) > 1 and all(len(names) == 1 for names in marked):
+            return [self.titles[self.header.index(names[0])] for names in marked]
         raise InputError(
             f"{self.path} does not show which column holds the classes. "
-            f"Set data.label_column to one of {listing(candidates or list(filter(None, self.header)))}."
+            f"Set data.label_column to one of {listing(candidates or list(filter(None, self.header)))}, "
+            "or set data.task to multi_label or regression."
         )
 
 

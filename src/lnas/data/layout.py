@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lnas.core.errors import InputError
+from lnas.core.task import Kind
 from lnas.data.files import find_images, hidden, kinds_in, printable
 from lnas.data.stratify import listing
 
@@ -32,12 +33,13 @@ class Layout(NamedTuple):
     listings: dict[str, Listing]
     """Of "train" and, where they exist, of "valid" and "test"."""
     warnings: list[str]
+    kind: Kind = "single_label"
 
 
-def read_layout(root: Path, levels: Sequence[int] | None = None, exact_names: bool = False) -> Layout:
+def read_layout(root: Path, levels: Sequence[int] | None = None, exact_names: bool = False, fewest: int = 2) -> Layout:
     """`levels` are the depths of the folders that name a class: 1 is the top, and -1 the one that holds the file.
 
-    With `exact_names`, a split's folder has no other word in its name.
+    With `exact_names`, a split's folder has no other word in its name. There must be `fewest` classes.
     """
     warnings: list[str] = []
     kinds = kinds_in(root)
@@ -47,7 +49,7 @@ def read_layout(root: Path, levels: Sequence[int] | None = None, exact_names: bo
     while levels is None and _unwrapped(folders["train"]):
         folders = {split: _unwrapped(folder) or folder for split, folder in folders.items()}
     found = {split: _classes(folder, levels or (1,), kinds, warnings) for split, folder in folders.items()}
-    if len(train := found["train"]) < 2:
+    if len(train := found["train"]) < fewest:
         raise InputError(
             f"{root} needs at least two folders of images, one for each class, but it has "
             f"{f'only {listing(list(train))}' if train else 'none'}. For labels in a CSV file, set data.labels."

@@ -49,7 +49,7 @@ def separate(parts: Parts, scope: Scope, drop: bool = True) -> tuple[Parts, list
             action = "Left out" if drop else "The score includes"
             warnings.append(f"{action} {leaked.sum():,} of {len(split):,} {name} images, each {reason}: {names}.")
         kept[name] = replace(split, groups=own, files=None, thumbnails=None).subset(np.flatnonzero(~(leaked & drop)))
-    if scope == "everywhere" and (twice := list(_under_two_labels(seen, copies, parts.classes))):
+    if scope == "everywhere" and (twice := list(_under_two_labels(seen, copies, parts))):
         count, lines = len(twice), listing(twice, 5, "; ")
         warnings.append(f"{count:,} picture{' has' if count == 1 else 's have'} more than one label: {lines}.")
     valid, test = kept.get("validation", parts.valid), kept.get("test", parts.test)
@@ -79,7 +79,9 @@ def _relatives(splits: list[ImageSplit], near: bool) -> tuple[np.ndarray, np.nda
     light = records["light"].reshape(len(places), -1)
     featureless, records = light.min(1) == light.max(1), records[distinct]
     del light
-    alike = _without_whole_classes(near_copies(records), column("labels")[distinct])
+    labels = column("labels")[distinct]
+    classes = labels if labels.ndim == 1 else np.zeros(len(labels), np.int64)
+    alike = _without_whole_classes(near_copies(records), classes)
     links = np.hstack([np.stack([places, equal]), distinct[alike], _pairs(column("files"))])
     groups = _pairs(column("groups"))
     # Every scan has black slices and every video black frames, which must not tie all groups into one.
@@ -102,17 +104,26 @@ def _pairs(names: np.ndarray) -> np.ndarray:
     return np.array(pairs, np.int64).reshape(-1, 2).T
 
 
-def _under_two_labels(splits: dict[str, ImageSplit], copies: np.ndarray, classes: tuple[str, ...]) -> Iterator[str]:
+def _under_two_labels(splits: dict[str, ImageSplit], copies: np.ndarray, parts: Parts) -> Iterator[str]:
     labels = np.concatenate([split.labels for split in splits.values()])
     starts = np.cumsum([0, *map(len, splits.values())])
-    differing = np.flatnonzero(labels != labels[copies])
+    differing = np.flatnonzero((labels != labels[copies]).reshape(len(labels), -1).any(1))
 
     def described(position: int) -> str:
         part = int(np.searchsorted(starts, position, "right")) - 1
-        return f"{_name(*list(splits.items())[part], position - starts[part])} ({classes[labels[position]]})"
+        title, split = list(splits.items())[part]
+        return f"{_name(title, split, position - starts[part])} ({_label_text(labels[position], parts)})"
 
     for position in differing[np.unique(copies[differing], return_index=True)[1]]:
         yield f"{described(copies[position])} and {described(position)}"
+
+
+def _label_text(label: np.ndarray, parts: Parts) -> str:
+    if parts.kind == "single_label":
+        return parts.classes[int(label)]
+    if parts.kind == "multi_label":
+        return listing([parts.classes[output] for output in np.flatnonzero(label)]) or "no label"
+    return listing([f"{number:g}" for number in label])
 
 
 def _name(title: str, split: ImageSplit, place: int) -> str:

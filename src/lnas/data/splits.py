@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from lnas.core.task import Kind
 from lnas.data.augmentation import Augmentation
-from lnas.data.base import Batch, Split, send
+from lnas.data.base import send
+from lnas.data.batches import Batch, Split
 from lnas.data.pixels import Memory, Pixels, content_keys, planar
 from lnas.data.preprocessing import Preprocessing
+from lnas.data.targets import Label, Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,7 @@ class ImageSplit(Split):
     rows: np.ndarray
     """Each image's position in `pixels`, which the parts of a split share."""
     labels: np.ndarray
+    """int64 class numbers shaped (N,), or else float32 shaped (N, outputs)."""
     keys: np.ndarray
     """Equal for images with the same pixels."""
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -38,7 +42,7 @@ class ImageSplit(Split):
     @classmethod
     def in_memory(cls, images: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None) -> "ImageSplit":
         """From uint8 images shaped (N, C, H, W)."""
-        labels = np.asarray(labels, np.int64)
+        labels = np.asarray(labels, np.int64 if np.ndim(labels) == 1 else np.float32)
         return cls(Memory(images), np.arange(len(images)), labels, content_keys(images), groups=groups)
 
     @property
@@ -71,6 +75,20 @@ class Parts(NamedTuple):
     """None scales a picture whole to the training images' shape."""
     test_seed: int | None = None
     """With a seed and no `test`, one is carved from the training images."""
+    kind: Kind = "single_label"
+    label_values: tuple[Label, ...] = ()
+    """What stands for each class in the user's labels, if that is not its name."""
+
+    @classmethod
+    def of(
+        cls,
+        targets: Targets,
+        train: ImageSplit,
+        valid: ImageSplit | None,
+        test: ImageSplit | None,
+        preprocessing: Preprocessing,
+    ) -> "Parts":
+        return cls(targets.classes, train, valid, test, preprocessing, kind=targets.kind, label_values=targets.values)
 
 
 def sides(size: int | tuple[int, int]) -> tuple[int, int]:

@@ -6,6 +6,9 @@ import numpy as np
 
 from lnas.core.errors import InputError
 
+QUANTILES = 10
+"""The most bins that a quantity is split by. Each also has at least so many groups."""
+
 
 def stratify(
     labels: np.ndarray, keys: np.ndarray, fraction: float, subsample: float, rng: np.random.Generator
@@ -48,6 +51,36 @@ def stratify_groups(
     return stays, held
 
 
+def stratify_labels(
+    labels: np.ndarray, groups: np.ndarray, fraction: float, subsample: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `stratify`, for rows of 0 and 1. A group counts for its rarest label, and every label stays in training."""
+    _, group = np.unique(groups, return_inverse=True)
+    marked = np.zeros((group.max() + 1, labels.shape[1]), bool)
+    np.logical_or.at(marked, group, labels > 0)
+    rarest_first = np.argsort(marked.sum(0), kind="stable")
+    strata = np.where(marked.any(1), marked[:, rarest_first].argmax(1), -1)
+    stays, held = stratify(strata[group], group, fraction, subsample, rng)
+    for label in np.flatnonzero(marked.any(0) & ~labels[stays].any(0)):
+        if not labels[stays, label].any():  # The group of an earlier label may have brought it back.
+            members = np.flatnonzero(group == marked[:, label].argmax())
+            stays, held = np.union1d(stays, members), np.setdiff1d(held, members)
+    if fraction and not len(held):
+        raise InputError("No image can be held out without taking a label from training. Add images.")
+    return stays, held
+
+
+def stratify_numbers(
+    numbers: np.ndarray, groups: np.ndarray, fraction: float, subsample: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `stratify`, by quantiles of each group's mean in the first column, so that both sides span the range."""
+    _, group = np.unique(groups, return_inverse=True)
+    means = np.bincount(group, numbers[:, 0]) / np.bincount(group)
+    bins = min(QUANTILES, max(1, len(means) // QUANTILES))
+    edges = np.sort(means)[np.arange(1, bins) * len(means) // bins]
+    return stratify(np.searchsorted(edges, means)[group], group, fraction, subsample, rng)
+
+
 def _groups_per_class(labels: np.ndarray, groups: np.ndarray, classes: int) -> np.ndarray:
     pairs = np.unique(np.unique(groups, return_inverse=True)[1] * classes + labels)
     return np.bincount(pairs % classes, minlength=classes)
@@ -63,7 +96,20 @@ def require_per_class(labels: np.ndarray, groups: np.ndarray, classes: Sequence[
         raise InputError(
             f"Each class needs at least {least} distinct images to be split, but {listing(small)}. "
             "The copies of an image count once, and so does a group (see data.groups). Add images, or remove the class."
+            + (" If the labels are a quantity, set data.task=regression." if all(map(str.isdigit, classes)) else "")
         )
+
+
+def require_variety(targets: np.ndarray, groups: np.ndarray, names: Sequence[str], splits: int) -> None:
+    """Of targets shaped (N, outputs). Each of the `splits` that they have to serve needs two distinct images."""
+    if (count := len(np.unique(groups))) < 2 * splits:
+        raise InputError(
+            f"At least {2 * splits} distinct training images are needed, but there are {count}. "
+            "The copies of an image count once, and so does a group (see data.groups)."
+        )
+    constant = [f"{name!r} is {own[0]:g}" for name, own in zip(names, targets.T, strict=True) if np.ptp(own) == 0]
+    if constant:
+        raise InputError(f"A constant target cannot be learnt, but in every training image {listing(constant)}.")
 
 
 def listing(names: Sequence[object], most: int = 10, separator: str = ", ") -> str:

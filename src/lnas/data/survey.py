@@ -39,7 +39,7 @@ def survey(paths: Sequence[str], size: tuple[int, int] | None, channels: int | N
     if not headers:
         return Preprocessing(shape=(1, SMALLEST_SIDE, SMALLEST_SIDE), depth=Depth())
     channels = channels or _channels(headers, legacy)
-    shape = (channels, *(size or _size(headers, legacy)))
+    shape = (channels, *(size or usual_size([(header.height, header.width) for header in headers], legacy)))
     if legacy:
         return Preprocessing(shape=shape)
     deep = [header for header in headers if header.deep]
@@ -86,8 +86,9 @@ def _alpha_is_band(headers: list[_Header]) -> bool:
     return bool(shares) and bool(np.mean(shares) > 0.5)
 
 
-def _size(headers: list[_Header], legacy: bool) -> tuple[int, int]:
-    heights, widths = np.array([(header.height, header.width) for header in headers], float).T
+def usual_size(sizes: Sequence[tuple[int, int]], legacy: bool = False) -> tuple[int, int]:
+    """(height, width) for training, from the same of each picture."""
+    heights, widths = np.array(sizes, float).T
     side, formats = float(np.median((heights * widths) ** 0.5)), np.log(heights / widths)
     usual = float(np.median(formats))
     shared = np.mean(np.abs(formats - usual) < 0.05) >= 0.9

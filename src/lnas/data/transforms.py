@@ -14,7 +14,7 @@ from PIL import Image
 from pydantic import Field
 
 from lnas.core.settings import settings
-from lnas.data.files import is_array, read_bands
+from lnas.data.files import as_picture, is_array, read_bands
 
 Step = Callable[[Any], Any]
 
@@ -74,10 +74,13 @@ class Transform:
 
     def read(self, path: Path | str, shape: tuple[int, int, int]) -> np.ndarray:
         if is_array(path) and (array := read_bands(path, shape[0])) is not None:
-            picture = Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+            picture = as_picture(array)
         else:
             with Image.open(path) as image:
                 picture = image.copy()
+        return self.fitted(picture, shape)
+
+    def fitted(self, picture: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
         result = self(picture)
         if result.shape != shape:  # The training files were all of one size, so the steps had no need to scale.
             result = self(picture.resize((shape[2], shape[1]), Image.Resampling.BILINEAR))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from lnas.data.base import Batch, Split
+from lnas.data.batches import Batch, Split
 
 
 class Sample(Split):

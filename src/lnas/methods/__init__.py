@@ -1,1 +1,1 @@
-"""Search methods and studies. Each is handed its space and data."""
+"""The search methods, and the steps around a search that all of them share."""

@@ -9,57 +9,61 @@ from tqdm import tqdm
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
+from lnas.core.findings import CandidateFindings, Trial
+from lnas.core.settings import Count, settings
 from lnas.methods import forecast, rehearsal
 from lnas.methods.base import Search
-from lnas.methods.context import Record, Run
+from lnas.methods.problem import PROXY_EPOCHS, Problem
 from lnas.training.evaluators import Evaluator
 from lnas.training.progress import bar
 
 log = logging.getLogger(__name__)
 
 
+@settings
 class CandidateSearch(Search):
-    def check(self, run: Run) -> None:
-        if not run.looks_up:
-            run.splits(run.settings.search, "search")
-            rehearsal.candidate(run)
-        super().check(run)
+    queries: Count | None = None
+    """The most distinct candidates. None is 50, or for PNAS whatever the beam takes."""
+    proxy_epochs: Count = PROXY_EPOCHS
+    """That each candidate trains for."""
+
+    def check(self, problem: Problem) -> None:
+        if not problem.looks_up:
+            rehearsal.candidate(problem)
+
+    @contextmanager
+    def judging(self, problem: Problem, total: int, curves: bool = False) -> Iterator["Judge"]:
+        with bar("Candidates", total, shown=problem.shows_progress) as shown:
+            yield Judge(problem, problem.evaluator(self.proxy_epochs, curves), shown)
 
 
 @dataclass
 class Judge:
-    """Evaluates candidates under one progress bar, and returns a row of `search.json` for each."""
+    """Evaluates candidates under one progress bar."""
 
-    run: Run
+    problem: Problem
     evaluator: Evaluator
     bar: tqdm
     announced: bool = False
 
-    def __call__(self, architectures: Sequence[Architecture]) -> list[Record]:
-        rows = []
-        for architecture, outcome in zip(architectures, self.evaluator(architectures, self._done), strict=True):
-            if outcome.score is None:
-                log.warning(f"This candidate diverged and counts as failed: {architecture}")
-            rows.append({"architecture": str(architecture), **outcome._asdict()})
-        return rows
+    def __call__(self, architectures: Sequence[Architecture]) -> list[Trial]:
+        trials = self.evaluator(architectures, self._done)
+        for trial in trials:
+            if trial.score is None:
+                log.warning(f"This candidate diverged and counts as failed: {trial.architecture}")
+        return trials
 
     def _done(self, seconds: float) -> None:
         self.bar.update()
-        if self.run.shows_progress and seconds and not self.announced:
+        if self.problem.shows_progress and seconds and not self.announced:
             self.announced = True
-            forecast.announce(self.run, seconds * (self.bar.total - self.bar.n) / self.run.cluster.world)
+            forecast.announce(self.problem, seconds * (self.bar.total - self.bar.n) / self.problem.cluster.world_size)
 
 
-@contextmanager
-def judging(run: Run, total: int, curves: bool = False) -> Iterator[Judge]:
-    with bar("Candidates", total, shown=run.shows_progress) as shown:
-        yield Judge(run, run.evaluator(curves), shown)
-
-
-def record_of(run: Run, rows: list[Record]) -> Record:
+def findings_of(problem: Problem, trials: list[Trial]) -> CandidateFindings:
     """The search's cost is that of its candidates, whichever process trained them."""
-    if run.cluster.leads:
-        storage.write_csv(
-            run.folder / "metrics" / "candidates.csv", [{k: v for k, v in row.items() if k != "curve"} for row in rows]
-        )
-    return {"candidates": rows, "seconds": sum({row["architecture"]: row["seconds"] for row in rows}.values())}
+    if problem.cluster.is_rank_zero:
+        rows = [trial.model_dump(exclude_unset=True, exclude={"curve", "is_metric"}) for trial in trials]
+        storage.write_csv(problem.store.folder / "metrics" / "candidates.csv", rows)
+    seconds = sum({trial.architecture: trial.seconds for trial in trials}.values())
+    return CandidateFindings(candidates=trials, seconds=seconds)

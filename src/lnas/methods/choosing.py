@@ -1,6 +1,5 @@
 """From what a search found to the architectures that fit the budget, best first."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError, RunError
-from lnas.methods.context import Record, Run
-from lnas.methods.screening import screen
-from lnas.spaces.budget import Sizer
+from lnas.core.findings import CandidateFindings, Choice, Findings, SupernetFindings, Trial
+from lnas.methods.problem import Problem
+from lnas.methods.screening import Screened, screen
 
 DRAWS = 2000
 _NEIGHBOURS = 21
@@ -19,27 +18,30 @@ _NEIGHBOURS = 21
 class Ranking(NamedTuple):
     architectures: list[Architecture]
     scores: list[float]
-    screened: Sequence[Record] = ()
+    screened: list[Trial] | None = None
 
 
-def ranking(run: Run, sizer: Sizer, found: Record) -> Ranking:
-    if "alpha" in found:
-        return _around_alpha(run, sizer, np.array(found["alpha"]))
-    if "candidates" in found:
-        return _among_candidates(sizer, found["candidates"])
-    return Ranking([Architecture.parse(found["architecture"])], [0.0])
+def rank(problem: Problem, findings: Findings) -> Ranking:
+    if isinstance(findings, SupernetFindings):
+        return _around_alpha(problem, np.array(findings.alpha))
+    if isinstance(findings, CandidateFindings):
+        return _among_candidates(problem, findings)
+    assert isinstance(findings, Choice)
+    return Ranking([findings.architecture], [0.0])
 
 
-def _around_alpha(run: Run, sizer: Sizer, alpha: np.ndarray) -> Ranking:
+def _around_alpha(problem: Problem, alpha: np.ndarray) -> Ranking:
     """The argmax or the screen's winner, and for a shortlist the argmaxes under growing noise, by their total α."""
-    space, best, screened = run.space, sizer.derive(alpha.tolist()), []
+    space, sizer, screened = problem.space, problem.sizer, None
+    best = sizer.derive(alpha.tolist())
     top = space.weight(best, alpha)
-    if run.settings.screen.size > 1:
-        record = run.stage("screen", partial(screen, run, sizer, best, alpha.tolist()), depends=alpha, costly=True)
-        best, screened = Architecture.parse(record["architecture"]), record["candidates"]
+    if problem.settings.screen.size > 1:
+        compute = partial(screen, problem, best, alpha.tolist())
+        record = problem.store.stage("screen", Screened, compute, depends=alpha, costly=True)
+        best, screened = record.architecture, record.candidates
     pool = {space.canonical(best): best}
-    if run.settings.shortlist.size > 1:
-        rng = np.random.default_rng([_NEIGHBOURS, run.settings.seed])
+    if problem.settings.shortlist.size > 1:
+        rng = np.random.default_rng([_NEIGHBOURS, problem.settings.seed])
         for noise in np.linspace(0, alpha.std() or 1, DRAWS):
             for other in (space.derive(alpha + noise * rng.gumbel(size=len(alpha))), space.mutate(best, rng)):
                 if sizer.admits(other):
@@ -49,12 +51,12 @@ def _around_alpha(run: Run, sizer: Sizer, alpha: np.ndarray) -> Ranking:
     return Ranking(ranked, [scores[architecture] for architecture in ranked], screened)
 
 
-def _among_candidates(sizer: Sizer, rows: list[Record]) -> Ranking:
-    scores = {Architecture.parse(row["architecture"]): row["score"] for row in rows if row["score"] is not None}
-    if rows and not scores:
-        raise RunError(f"All {len(rows)} candidates diverged. Lower search.learning_rate.")
+def _among_candidates(problem: Problem, findings: CandidateFindings) -> Ranking:
+    scores = findings.scores()
+    if findings.candidates and not scores:
+        raise RunError(f"All {len(findings.candidates)} candidates diverged. Lower search.learning_rate.")
     # As in PNAS, the earlier levels' smaller cells only serve the surrogate, unless the budget admits nothing else.
-    ranked = sorted(filter(sizer.admits, scores), key=lambda cell: (-len(cell.edges), -scores[cell]))
+    ranked = sorted(filter(problem.sizer.admits, scores), key=lambda cell: (-len(cell.edges), -scores[cell]))
     if not ranked:
         raise InputError(f"None of the {len(scores)} candidates of this search fits the budget. Search again with it.")
     ranked = [cell for cell in ranked if len(cell.edges) == len(ranked[0].edges)]

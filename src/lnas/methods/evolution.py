@@ -1,88 +1,110 @@
 """Searches that propose candidates from the history so far: Divs-evolution and its two baselines."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from abc import abstractmethod
+from dataclasses import field
 from types import SimpleNamespace
-from typing import Any, ClassVar, Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from lnas.core import evolution
 from lnas.core.architecture import Architecture
+from lnas.core.distance import Diversity
+from lnas.core.evolution import History, Sampler
+from lnas.core.findings import CandidateFindings, Trial
 from lnas.core.listed import Listed
+from lnas.core.records import Record
 from lnas.core.settings import Count, Positive, settings
 from lnas.methods import partial_table
-from lnas.methods.candidates import CandidateSearch, judging, record_of
-from lnas.methods.context import Record, Run
+from lnas.methods.candidates import CandidateSearch, findings_of
+from lnas.methods.problem import Problem
 
 QUERIES, TRAINED_BATCH = 50, 4
 _PROPOSALS = 31
 
 
+class Plan(Record):
+    batch: int
+
+
 @settings
 class Evolution(CandidateSearch):
-    """`batch` candidates are proposed together, and `seconds` ends the search once training has cost that much."""
-
-    propose: ClassVar[Callable[..., list[Architecture]]]
-
     batch: Count | None = None
+    """Candidates proposed together. None is 1 from a table, and else 4 or the number of ranks if that is greater."""
     seconds: Positive | None = None
+    """Ends the search once training has cost this much."""
     curves: bool = False
     """Validate each candidate after every epoch."""
 
-    def proposer(self) -> Callable[..., list[Architecture]]:
-        return type(self).propose
+    @abstractmethod
+    def propose(self, history: History, count: int, sampler: Sampler, rng: np.random.Generator) -> list[Architecture]:
+        """At most `count` new architectures, given each earlier one with its score."""
 
-    def check(self, run: Run) -> None:
-        super().check(run)
-        if run.looks_up and run.table:
-            partial_table.check(run.table, run.sizer(self.task(run)))
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if problem.looks_up and problem.table:
+            partial_table.check(problem.table, problem.sizer)
 
-    def search(self, run: Run) -> Record:
-        s, space, sizer = run.settings, run.space, run.sizer(self.task(run))
-        queries = s.evaluator.queries or QUERIES
-        # Recorded at the start, so that a run that resumes on other hardware replays the same proposals.
-        automatic = 1 if run.looks_up else max(TRAINED_BATCH, run.cluster.world)
-        batch = self.batch or run.stage("plan", lambda: {"batch": automatic})["batch"]
-        listed = partial_table.rows(run.table, sizer) if run.looks_up and run.table else None
-        source = Listed(listed) if listed else space
-        within: Any = SimpleNamespace(
-            sample=source.sample, mutate=source.mutate, canonical=space.canonical, admits=sizer.admits
-        )
-        history: list[tuple[Architecture, float]] = []
-        rows: list[Record] = []
-        with judging(run, queries, self.curves) as judge:
-            while len(rows) < queries and sum(row["seconds"] for row in rows) < (self.seconds or math.inf):
-                rng = np.random.default_rng([_PROPOSALS, s.seed, len(rows)])
-                proposed = self.proposer()(history, min(batch, queries - len(rows)), within, s.diversity, rng)
-                proposed = run.cluster.share(
-                    proposed or ([] if rows else [sizer.derive([0] * len(space.candidates.edges))])
-                )
-                if not proposed:
+    def search(self, problem: Problem) -> CandidateFindings:
+        queries, batch, sampler = self.queries or QUERIES, self._batch(problem), _sampler(problem)
+        trials: list[Trial] = []
+        with self.judging(problem, queries, self.curves) as judge:
+            while len(trials) < queries and sum(trial.seconds for trial in trials) < (self.seconds or math.inf):
+                rng = np.random.default_rng([_PROPOSALS, problem.settings.seed, len(trials)])
+                history = [(trial.architecture, math.nan if trial.score is None else trial.score) for trial in trials]
+                proposed = self.propose(history, min(batch, queries - len(trials)), sampler, rng)
+                if not (proposed or trials):  # Under a tight budget no draw may fit, although something does.
+                    proposed = [problem.sizer.derive([0] * len(problem.space.candidates.edges))]
+                if not (proposed := problem.cluster.broadcast(proposed)):
                     break
-                for architecture, row in zip(proposed, judge(proposed), strict=True):
-                    history.append((architecture, math.nan if row["score"] is None else row["score"]))
-                    rows.append(row)
-        return record_of(run, rows)
+                trials += judge(proposed)
+        return findings_of(problem, trials)
+
+    def _batch(self, problem: Problem) -> int:
+        """Recorded at the start, so that a run that resumes on other hardware replays the same proposals."""
+        automatic = 1 if problem.looks_up else max(TRAINED_BATCH, problem.cluster.world_size)
+        return self.batch or problem.store.stage("plan", Plan, lambda: Plan(batch=automatic)).batch
+
+
+def _sampler(problem: Problem) -> Sampler:
+    """The space within the budget, or the rows of a partial table."""
+    space, sizer = problem.space, problem.sizer
+    rows = partial_table.rows(problem.table, sizer) if problem.looks_up and problem.table else None
+    source = Listed(rows) if rows else space
+    parts = SimpleNamespace(sample=source.sample, mutate=source.mutate, canonical=space.canonical, admits=sizer.admits)
+    return cast(Sampler, parts)
 
 
 @settings
 class DivsEvolution(Evolution):
+    """Evolution in which a Gaussian process scores the mutations, and a diverse M-best of them is evaluated."""
+
     title = "Divs-evolution"
-    propose = evolution.propose_diverse
 
     surrogate: Literal["paths", "counts"] = "paths"
+    diversity: Diversity = field(default_factory=Diversity)
 
-    def proposer(self) -> Callable[..., list[Architecture]]:
-        return partial(super().proposer(), guide=evolution.GUIDES[self.surrogate])
+    def propose(self, history: History, count: int, sampler: Sampler, rng: np.random.Generator) -> list[Architecture]:
+        guide = evolution.GUIDES[self.surrogate]
+        return evolution.propose_diverse(history, count, sampler, self.diversity, rng, guide=guide)
 
 
+@settings
 class RegularisedEvolution(Evolution):
+    """Regularised evolution (Real et al. 2019): tournaments in a population whose oldest member leaves."""
+
     title = "Regularised evolution"
-    propose = evolution.propose_regularised
+
+    def propose(self, history: History, count: int, sampler: Sampler, rng: np.random.Generator) -> list[Architecture]:
+        return evolution.propose_regularised(history, count, sampler, Diversity(), rng)
 
 
+@settings
 class RandomSearch(Evolution):
+    """Random architectures within the budget."""
+
     title = "Random search"
-    propose = evolution.propose_random
+
+    def propose(self, history: History, count: int, sampler: Sampler, rng: np.random.Generator) -> list[Architecture]:
+        return evolution.propose_random(history, count, sampler, Diversity(), rng)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor
 
 from lnas.core.architecture import Architecture
 from lnas.core.distance import Diversity, Floats
@@ -14,7 +16,7 @@ from lnas.core.diversity import AutomaticDelta, diverse_m_best
 from lnas.core.statistics import rank_correlation
 from lnas.methods.partial_table import eligible_blocks
 from lnas.methods.settings import Pnas
-from lnas.nn.surrogate import Surrogate
+from lnas.nn.surrogate import Examples, Surrogate
 from lnas.spaces.base import Block, Space
 from lnas.training.classifier import seed_torch
 
@@ -53,7 +55,9 @@ class Children(Sequence[Architecture]):
 
 
 class DivsPnasModule(pl.LightningModule):
-    """`evaluate` returns a dict with the `score` of each architecture, which is None for a failure.
+    """Each epoch evaluates one level's cells, and then trains the LSTM surrogate on all cells so far.
+
+    `evaluate` returns a dict with the `score` of each architecture, which is None for a failure.
 
     `admits` says whether a cell can still be completed within a budget, and `agree` gives all ranks one selection.
     `prefixes` keeps the search inside a partial table, and takes the place of `admits`.
@@ -72,7 +76,6 @@ class DivsPnasModule(pl.LightningModule):
         prefixes: Prefixes | None = None,
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
         self.space, self.evaluate, self.seed, self.queries = space, evaluate, seed, queries
         self.pnas, self.diversity, self.admits, self.agree = pnas or Pnas(), diversity or Diversity(), admits, agree
         self.levels, self.prefixes = blocks_by_level(space, self.pnas.blocks), prefixes
@@ -87,6 +90,7 @@ class DivsPnasModule(pl.LightningModule):
         self.candidates: list[dict[str, Any]] = []
         self.history: list[dict[str, Any]] = []
         """One row for each level."""
+        self._batches: list[list[Examples]] = []
 
     def quotas(self) -> list[int]:
         """The most candidates of each level: all of the first and then the beam, within an even share of `queries`."""
@@ -97,22 +101,35 @@ class DivsPnasModule(pl.LightningModule):
             left -= quotas[level]
         return quotas
 
-    def configure_optimizers(self) -> None:
-        """Each refit of each member has an optimiser of its own."""
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.surrogate.parameters(), FIRST_RATE, fused=self.device.type == "cpu" or None)
 
-    def train_dataloader(self) -> list[int]:
-        return [0]
+    def train_dataloader(self) -> range:
+        """The numbers of the steps. Their examples exist only once the level has been evaluated."""
+        return range(self.pnas.surrogate_steps)
 
-    def training_step(self, *_: Any) -> None:
-        level = self.current_epoch
+    def on_train_epoch_start(self) -> None:
+        level, self._batches = self.current_epoch, []
         if level >= len(self.levels) or (level and not self._rows(level)):
             self.trainer.should_stop = True
             return
-        self.grow(level)
+        self._grow(level)
         self._report(self.history[-1])
+        if level + 1 < len(self.levels) and self._rows(level + 1):
+            self._prepare_refit(level)
 
-    def grow(self, level: int) -> None:
-        """Add a block to the cells of `level` blocks. This needs no Trainer."""
+    def on_train_batch_start(self, step: Any, index: int) -> int | None:
+        """-1 ends the epoch: after the last level there is nothing left to predict."""
+        return None if self._batches else -1
+
+    def training_step(self, step: int) -> Tensor:
+        loss = self.surrogate.loss(move_data_to_device(self._batches[step], self.device))
+        if self.trainer.loggers:
+            self.log("surrogate_loss", loss / len(self.surrogate.members), batch_size=1)
+        return loss
+
+    def _grow(self, level: int) -> None:
+        """Add a block to the cells of `level` blocks."""
         rows = self._rows(level)
         parents = [row["path"] for row in [row for row in rows if row["score"] is not None] or rows] or [[]]
         rows, selection = self.select_and_evaluate(parents)
@@ -125,8 +142,6 @@ class DivsPnasModule(pl.LightningModule):
             | {"failed": len(rows) - len(scored), **selection}
             | {"best": max(scores, default=None), "rank_correlation": correlation}
         )
-        if level + 1 < len(self.levels) and rows:
-            self.refit(level)
 
     def select_and_evaluate(self, parents: list[Path]) -> tuple[list[dict[str, Any]], dict[str, float]]:
         """The selected children's rows, and either how many a given δ had passed over or how large δ became."""
@@ -161,19 +176,23 @@ class DivsPnasModule(pl.LightningModule):
         evaluate(self.agree(indices))
         return list(rows.values()), {"delta": 0.0} if automatic else {"filled": filled}
 
-    def refit(self, level: int) -> None:
+    def _prepare_refit(self, level: int) -> None:
         """A failure counts as the worst score."""
         seed_torch(self.seed, _SURROGATE, level)
         sequences = [self._sequence(row["path"]) for row in self.candidates]
         scores = torch.tensor([-np.inf if row["score"] is None else row["score"] for row in self.candidates])
-        self.surrogate.fit(sequences, scores, LATER_RATE if level else FIRST_RATE, self.pnas.surrogate_steps)
+        self._batches = self.surrogate.batches(sequences, scores, self.pnas.surrogate_steps)
+        optimizer = self.trainer.optimizers[0]
+        optimizer.state.clear()  # The targets are ranks, which all move with each level.
+        optimizer.param_groups[0]["lr"] = LATER_RATE if level else FIRST_RATE
 
     def _sequence(self, path: Path) -> list[int]:
         return [token for tokens, choice in zip(self.tokens, path, strict=False) for token in tokens[choice].tolist()]
 
     def _predict(self, parents: list[Path]) -> Floats:
-        sequences = torch.tensor([self._sequence(parent) for parent in parents])
-        return self.surrogate.extend(sequences, self.tokens[len(parents[0])]).flatten().double().numpy()
+        sequences = torch.tensor([self._sequence(parent) for parent in parents], device=self.device)
+        blocks = self.tokens[len(parents[0])].to(self.device)
+        return self.surrogate.extend(sequences, blocks).flatten().double().cpu().numpy()
 
     def _rows(self, level: int) -> list[dict[str, Any]]:
         return [row for row in self.candidates if row["level"] == level]

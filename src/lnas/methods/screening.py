@@ -4,31 +4,37 @@ A supernet shows what an operation adds to trained weights, and not what it does
 pools no single one is missed, although a deep network of convolutions hardly trains without a residual path.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lnas.core.architecture import Architecture
-from lnas.methods.context import Record, Run
-from lnas.spaces.budget import Sizer
+from lnas.core.findings import Trial
+from lnas.core.records import Record, StoredArchitecture
+from lnas.methods.problem import Problem
 from lnas.training.progress import bar
 
 
-def screen(run: Run, sizer: Sizer, chosen: Architecture, alpha: Sequence[float]) -> Record:
-    """`chosen` and its nearest rivals as `candidates`, and the `architecture` that validated best.
+class Screened(Record):
+    """`screen.json`."""
+
+    architecture: StoredArchitecture
+    """The one that validated best."""
+    candidates: list[Trial]
+
+
+def screen(problem: Problem, chosen: Architecture, alpha: Sequence[float]) -> Screened:
+    """Trains `chosen` and its nearest rivals.
 
     It takes one step and no more. Short training flatters skips, so that a longer walk would collect them.
     """
-    space, s = run.space, run.settings.screen
+    space, sizer, settings = problem.space, problem.sizer, problem.settings.screen
     cells = {space.canonical(chosen): chosen}
     for rival in sorted(space.neighbours(chosen), key=lambda cell: -space.weight(cell, alpha)):
-        if len(cells) < s.size and sizer.admits(rival):
+        if len(cells) < settings.size and sizer.admits(rival):
             cells.setdefault(space.canonical(rival), rival)
-    evaluator = replace(run, space=replace(space, cells=sizer.size_for(chosen).cells)).training(s.epochs)
-    with bar("Screen", len(cells), shown=run.shows_progress) as shown:
-        outcomes = evaluator(list(cells.values()), lambda _: shown.update())
-    rows: list[Record] = [
-        {"architecture": str(cell), "score": outcome.score, "seconds": outcome.seconds}
-        for cell, outcome in zip(cells.values(), outcomes, strict=True)
-    ]
-    best = max(rows, key=lambda row: -1 if row["score"] is None else row["score"])  # A tie goes to the higher α.
-    return {"architecture": best["architecture"], "candidates": rows}
+    deep = replace(problem, space=replace(space, cells=sizer.size_for(chosen).cells))
+    with bar("Screen", len(cells), shown=problem.shows_progress) as shown:
+        trials = deep.training(settings.epochs)(list(cells.values()), lambda _: shown.update())
+    best = max(trials, key=lambda trial: -math.inf if trial.score is None else trial.score)  # A tie goes by α.
+    return Screened(architecture=best.architecture, candidates=trials)

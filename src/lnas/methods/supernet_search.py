@@ -2,20 +2,24 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
+
+import pytorch_lightning as pl
 
 from lnas.core.architecture import NONE
 from lnas.core.errors import InputError, RunError
+from lnas.core.findings import SupernetFindings, Update
+from lnas.core.settings import Count, Fraction, settings
 from lnas.core.shapley import check_enumerable
-from lnas.data.base import Split
 from lnas.data.views import Sample
 from lnas.methods import rehearsal
 from lnas.methods.base import Search
-from lnas.methods.context import Record, Run
 from lnas.methods.forecast import Forecast
+from lnas.methods.problem import Problem
 from lnas.training.classifier import seed_torch
 from lnas.training.progress import StageBar
 from lnas.training.shapley import Shapley, ShapleyUpdate
-from lnas.training.supernet import GradientUpdate, SupernetModule
+from lnas.training.supernet import Darts, GradientUpdate, SupernetModule
 
 AUTOMATIC_EPOCHS, AUTOMATIC_UPDATES = (12, 100), 2
 USEFUL_EPOCHS, FEWEST_STEPS = 30, 200
@@ -28,110 +32,112 @@ cost beside the supernet's weight step."""
 
 
 class SupernetSearch(Search):
-    @abstractmethod
-    def update(self, run: Run, valid: Split) -> ShapleyUpdate | GradientUpdate:
-        """The callback that moves α."""
+    """Lightning trains the supernet's weights, and a callback moves α."""
 
-    @abstractmethod
-    def extra_images(self, run: Run, images: int) -> float:
-        """The cost of moving α, in images of the weight step."""
+    needs_data = True
 
-    def masking(self, run: Run) -> float:
-        return 0.0
-
-    def needs_data(self, run: Run) -> bool:
-        return True
-
-    def epochs(self, run: Run) -> int:
-        s = run.settings
-        if given := s.trainer.get("max_epochs"):
-            return int(given)
-        wanted, fewest = (run.epochs_for(n, s.search, AUTOMATIC_EPOCHS) for n in (s.search.steps, FEWEST_STEPS))
-        return min(wanted, max(fewest, USEFUL_EPOCHS))
-
-    def check(self, run: Run) -> None:
-        if any(node.repeats for node in run.space.nodes):
-            raise InputError(
-                f"A supernet has each edge once, but cells of space={run.space.name} may repeat one. "
-                "Search it with experiment=divs_pnas, pnas, divs_evolution or random."
-            )
-        run.splits(run.settings.search, "search")
-        rehearsal.supernet(run, scores_coalitions=isinstance(self, ShapleyNas))
-        super().check(run)
-
-    def search(self, run: Run) -> Record:
-        s, (task, train, valid, _) = run.settings, run.proxy
-        seed_torch(s.seed)
-        module = SupernetModule(run.space, task, s.search, s.seed, s.compile, self.masking(run))
-        update, shown = self.update(run, valid), []
-        if run.shows_progress:
-            shown = [Forecast(run, lambda images: self._other_images(run, images)), bar := StageBar("Search")]
-            if isinstance(update, ShapleyUpdate):
-                update.on_progress = bar.scoring
-        arguments = s.trainer | {"max_epochs": self.epochs(run)}
-        run.fitter.fit("search", module, train, Sample(valid, WATCHED), [update, *shown], **arguments)
+    def search(self, problem: Problem) -> SupernetFindings:
+        settings, proxy, epochs = problem.settings, problem.proxy, self.epochs(problem)
+        seed_torch(settings.seed)
+        module = SupernetModule(problem.space, proxy.task, settings.search, settings.seed, settings.compile)
+        update = self.update(problem)
+        callbacks = [update, *self._progress(problem, update)]
+        arguments = settings.trainer | {"max_epochs": epochs}
+        problem.fitter.fit("search", module, proxy.train, Sample(proxy.valid, WATCHED), callbacks, **arguments)
         if not update.history:
             raise RunError("The search ended before it scored any operation. Raise the limits under `trainer`.")
         work = {
             name: {unit: sum(row.get(unit, 0) for row in rows) for unit in ("images", "seconds")}
             for name, rows in (("weights", module.history), ("coalitions", update.history))
         }
-        return {
-            "seconds": sum(part["seconds"] for part in work.values()),
-            "epochs": {"planned": self.epochs(run), "trained": len(module.history)},
-            "edges": run.space.candidates.edges,
-            "alpha": module.supernet.alpha.tolist(),
-            "updates": update.history,
-            "work": work | {"compile_seconds": module.executor.compile_seconds},
-        }
+        return SupernetFindings(
+            alpha=module.supernet.alpha.tolist(),
+            updates=[Update.read(row) for row in update.history],
+            epochs={"planned": epochs, "trained": len(module.history)},
+            seconds=sum(part["seconds"] for part in work.values()),
+            work=work | {"compile_seconds": module.executor.compile_seconds},
+        )
 
-    def _other_images(self, run: Run, images: int) -> float:
-        screen, deeper = run.settings.screen, run.sizer(run.data.task).size.cells / run.space.cells
-        epochs = screen.size * screen.epochs * deeper * CANDIDATE_COST if screen.size > 1 else 0
-        return self.extra_images(run, images) + epochs * images / self.epochs(run)
+    @abstractmethod
+    def update(self, problem: Problem) -> ShapleyUpdate | GradientUpdate:
+        """The callback that moves α."""
+
+    def epochs(self, problem: Problem) -> int:
+        if given := problem.settings.trainer.get("max_epochs"):
+            return int(given)
+        recipe = problem.settings.search
+        wanted, fewest = (problem.epochs_for(steps, recipe, AUTOMATIC_EPOCHS) for steps in (recipe.steps, FEWEST_STEPS))
+        return min(wanted, max(fewest, USEFUL_EPOCHS))
+
+    def check(self, problem: Problem) -> None:
+        if any(node.repeats for node in problem.space.nodes):
+            raise InputError(
+                f"A supernet has each edge once, but cells of space={problem.space.name} may repeat one. "
+                "Search it with experiment=divs_pnas, pnas, divs_evolution or random."
+            )
+        rehearsal.supernet(problem, scoring=self if isinstance(self, Shapley) else None)
+
+    def scoring_images(self, problem: Problem) -> float:
+        """For the forecast: the cost of moving α outside the weight steps, in images of a weight step."""
+        return 0
+
+    def _progress(self, problem: Problem, update: pl.Callback) -> list[pl.Callback]:
+        if not problem.shows_progress:
+            return []
+        bar = StageBar("Search")
+        if isinstance(update, ShapleyUpdate):
+            update.on_progress = bar.scoring
+        return [Forecast(problem, partial(self._other_images, problem)), bar]
+
+    def _other_images(self, problem: Problem, images: int) -> float:
+        screen, deeper = problem.settings.screen, problem.sizer.size.cells / problem.space.cells
+        screen_epochs = screen.size * screen.epochs * deeper * CANDIDATE_COST if screen.size > 1 else 0
+        return self.scoring_images(problem) + screen_epochs * images / self.epochs(problem)
 
 
-class ShapleyNas(SupernetSearch):
+@settings
+class ShapleyNas(SupernetSearch, Shapley):
+    """Shapley-NAS (Xiao et al. 2022): α follows each operation's Shapley value in the supernet. The default method."""
+
     title = "Shapley-NAS"
 
-    def settings(self, run: Run) -> Shapley:
+    permutations: Count = 40
+    masking: Fraction = 0.3
+
+    def update(self, problem: Problem) -> ShapleyUpdate:
+        return ShapleyUpdate(self._scheduled(problem), problem.proxy.valid, problem.settings.hardware.side_by_side)
+
+    def check(self, problem: Problem) -> None:
+        if self.sampling == "exact":
+            check_enumerable(_players(problem))
+        self._scheduled(problem).warmup(self.epochs(problem))
+        super().check(problem)
+
+    def scoring_images(self, problem: Problem) -> float:
+        players, epochs = _players(problem), self.epochs(problem)
+        removals = players * min(self.reach, SURVIVING if self.threshold else 1)
+        coalitions = 2**players if self.sampling == "exact" else self.permutations * removals
+        updates = epochs - self._scheduled(problem).warmup(epochs)
+        return updates * coalitions * min(self.batch_size, len(problem.proxy.valid)) * COALITION_COST
+
+    def _scheduled(self, problem: Problem) -> Shapley:
         """Small data gets more automatic epochs, which should not multiply the scoring."""
-        shapley = run.settings.shapley
-        if shapley.warmup_epochs is None and not run.settings.trainer.get("max_epochs"):
-            return replace(shapley, warmup_epochs=self.epochs(run) - AUTOMATIC_UPDATES)
-        return shapley
-
-    def check(self, run: Run) -> None:
-        if run.settings.shapley.sampling == "exact":
-            check_enumerable(_players(run))
-        self.settings(run).warmup(self.epochs(run))
-        super().check(run)
-
-    def masking(self, run: Run) -> float:
-        return run.settings.shapley.masking
-
-    def update(self, run: Run, valid: Split) -> ShapleyUpdate:
-        return ShapleyUpdate(self.settings(run), valid, run.settings.hardware.side_by_side)
-
-    def extra_images(self, run: Run, images: int) -> float:
-        s, players, epochs = self.settings(run), _players(run), self.epochs(run)
-        removals = players * min(s.reach, SURVIVING if s.threshold else 1)
-        coalitions = 2**players if s.sampling == "exact" else s.permutations * removals
-        batch = min(s.batch_size, len(run.proxy.valid))
-        return (epochs - s.warmup(epochs)) * coalitions * batch * COALITION_COST
+        if self.warmup_epochs is None and not problem.settings.trainer.get("max_epochs"):
+            return replace(self, warmup_epochs=self.epochs(problem) - AUTOMATIC_UPDATES)
+        return self
 
 
-class FirstOrderDarts(SupernetSearch):
+@settings
+class FirstOrderDarts(SupernetSearch, Darts):
+    """First-order DARTS (Liu, Simonyan and Yang 2019): α follows the gradient of the validation loss."""
+
     title = "DARTS"
 
-    def update(self, run: Run, valid: Split) -> GradientUpdate:
-        s = run.settings
-        size = s.search.batch_size or run.data.batch_size
-        return GradientUpdate(run.fitter.batches(valid, size, train=True, seed=s.seed), s.darts)
-
-    def extra_images(self, run: Run, images: int) -> float:
-        return 0  # The α step runs inside the timed weight step.
+    def update(self, problem: Problem) -> GradientUpdate:
+        size = problem.settings.search.batch_size or problem.data.batch_size
+        batches = problem.fitter.batches(problem.proxy.valid, size, train=True, seed=problem.settings.seed)
+        return GradientUpdate(batches, self)
 
 
-def _players(run: Run) -> int:
-    return sum(edge.operation != NONE for edge in run.space.candidates.edges)
+def _players(problem: Problem) -> int:
+    return sum(edge.operation != NONE for edge in problem.space.candidates.edges)

@@ -11,10 +11,11 @@ from lnas.core.architecture import Edge
 from lnas.core.task import Task
 from lnas.nn.cell import Gate, Layer, State
 from lnas.nn.isolation import isolated
+from lnas.tasks import objective_of
 
 
 class Network(nn.Module):
-    """Takes images from 0 to 1 and returns logits. Its gates follow `edges`: each layer's edges in turn.
+    """Takes images from 0 to 1 and returns logits or numbers. Its gates follow `edges`: each layer's edges in turn.
 
     `auxiliary` is a head and the index of the layer whose output it reads.
     """
@@ -23,6 +24,8 @@ class Network(nn.Module):
     pixel_std: Tensor
     auxiliary: nn.Module | None
     tap: int | None
+    blueprint: dict[str, Any] | None = None
+    """What a space builds it from, in plain types. A checkpoint keeps it."""
 
     def __init__(
         self, task: Task, layers: Sequence[Layer], head: nn.Module, auxiliary: tuple[nn.Module, int] | None = None
@@ -30,8 +33,9 @@ class Network(nn.Module):
         super().__init__()
         self.register_buffer("pixel_mean", torch.tensor(task.mean or (0.0,)).view(-1, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(task.std or (1.0,)).view(-1, 1, 1))
-        self.layers, self.head = nn.ModuleList(layers), isolated(head)
-        self.auxiliary, self.tap = (isolated(auxiliary[0]), auxiliary[1]) if auxiliary else (None, None)
+        finished = objective_of(task).head
+        self.layers, self.head = nn.ModuleList(layers), finished(isolated(head))
+        self.auxiliary, self.tap = (finished(isolated(auxiliary[0])), auxiliary[1]) if auxiliary else (None, None)
         self.edges: list[Edge] = [edge for layer in layers for edge in layer.edges]
         self.offsets = list(accumulate((len(layer.edges) for layer in layers), initial=0))
 
@@ -73,7 +77,8 @@ class Network(nn.Module):
             for index in range(tap + 1):
                 state = self.eval().advance(index, state, [1.0] * len(self.edges))
         _, width, rows, columns = state[1].shape
-        self.auxiliary, self.tap = auxiliary_head(width, (rows, columns), task, imagenet=False), tap
+        self.auxiliary = objective_of(task).head(auxiliary_head(width, (rows, columns), task, imagenet=False))
+        self.tap = tap
         self.train()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:

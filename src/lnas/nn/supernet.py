@@ -48,7 +48,7 @@ class Supernet(nn.Module):
 
     def renormaliser(self) -> Callable[[np.ndarray], np.ndarray]:
         """From a coalition to each player's factor, such that the gates between two nodes still add up to one."""
-        shares, pairs = self._shares().cpu().numpy()[self.players], self.choice.cpu().numpy()[self.players]
+        shares, pairs = self._shares().cpu().numpy()[self.players], self.pairs()
 
         def factors(present: np.ndarray) -> np.ndarray:
             return present / np.maximum(1 - np.bincount(pairs, shares * ~present), 1e-6)[pairs]

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-HIDDEN = 100
+HIDDEN, BATCH_SIZE = 100, 64
+Examples = tuple[Tensor, Tensor, Tensor]
+"""Padded tokens, their lengths and their targets."""
 
 
 class Predictor(nn.Module):
@@ -20,7 +22,7 @@ class Predictor(nn.Module):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         states = self.lstm(self.embedding(tokens))[0]
-        return self._score(states[torch.arange(len(tokens)), lengths - 1])
+        return self._score(states[torch.arange(len(tokens), device=tokens.device), lengths - 1])
 
     @torch.no_grad()
     def extend(self, parents: Tensor, blocks: Tensor) -> Tensor:
@@ -30,7 +32,7 @@ class Predictor(nn.Module):
         """
         lstm = self.lstm
         table = F.linear(self.embedding.weight, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)  # type: ignore[arg-type,operator]
-        steps, known = [], torch.zeros(len(blocks), dtype=torch.long)
+        steps, known = [], blocks.new_zeros(len(blocks))
         for column in blocks.T:
             prefixes, known = torch.stack([known, column], 1).unique(dim=0, return_inverse=True)
             steps.append(prefixes.unbind(1))
@@ -56,22 +58,26 @@ class Surrogate(nn.Module):
         super().__init__()
         self.members = nn.ModuleList(Predictor(vocabulary) for _ in range(members))
 
-    def fit(self, sequences: list[list[int]], scores: Tensor, rate: float, steps: int, batch_size: int = 64) -> None:
+    def batches(self, sequences: list[list[int]], scores: Tensor, steps: int) -> list[list[Examples]]:
+        """For each step, one batch for each member."""
         tokens = nn.utils.rnn.pad_sequence([torch.tensor(sequence) for sequence in sequences], batch_first=True)
         lengths = torch.tensor([len(sequence) for sequence in sequences])
         # Ranks are all that selection uses, and raw accuracies would crowd into a sliver of the sigmoid's range.
         ordered = scores.sort().values
         ranks = (torch.searchsorted(ordered, scores) + torch.searchsorted(ordered, scores, right=True)) / 2
         targets = 0.1 + 0.8 * ranks / len(scores)
-        folds = torch.randperm(len(scores)) % len(self.members)
-        for number, member in enumerate(self.members):
+        folds, by_member = torch.randperm(len(scores)) % len(self.members), []
+        for number in range(len(self.members)):
             own = (folds != number if len(scores) >= len(self.members) > 1 else folds >= 0).nonzero()[:, 0]
-            optimizer = torch.optim.Adam(member.parameters(), rate, fused=True)
-            for _ in range(steps):
-                batch = own[torch.randperm(len(own))[:batch_size]]
-                optimizer.zero_grad()
-                F.l1_loss(member(tokens[batch], lengths[batch]), targets[batch]).backward()
-                optimizer.step()
+            draws = [own[torch.randperm(len(own))[:BATCH_SIZE]] for _ in range(steps)]
+            by_member.append([(tokens[rows], lengths[rows], targets[rows]) for rows in draws])
+        return [list(step) for step in zip(*by_member, strict=True)]
+
+    def loss(self, batches: list[Examples]) -> Tensor:
+        """The members share no weight, so one optimiser on their summed losses trains each by itself."""
+        pairs = zip(self.members, batches, strict=True)
+        losses = [F.l1_loss(member(tokens, lengths), targets) for member, (tokens, lengths, targets) in pairs]
+        return torch.stack(losses).sum()
 
     def extend(self, parents: Tensor, blocks: Tensor) -> Tensor:
         return torch.stack([cast(Predictor, member).extend(parents, blocks) for member in self.members]).mean(0)

@@ -6,22 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lnas.core.task import Task
+from lnas.tasks import objective_of
+
 
 class Vote(nn.Module):
-    """The majority wins, and the mean probability, which is worth less than one vote, breaks ties."""
-
-    def __init__(self, members: Sequence[nn.Module], multilabel: bool = False) -> None:
+    def __init__(self, members: Sequence[nn.Module], task: Task) -> None:
         super().__init__()
-        self.members, self.multilabel = nn.ModuleList(members), multilabel
+        self.members, self.objective = nn.ModuleList(members), objective_of(task)
 
     def forward(self, inputs: Any) -> Tensor:
-        logits = torch.stack([member(inputs) for member in self.members])
-        if self.multilabel:
-            return logits.sign().sum(0) + logits.tanh().mean(0)
-        votes = (logits == logits.amax(-1, keepdim=True)).to(logits.dtype).sum(0)
-        return (votes + logits.softmax(-1).mean(0) + 1e-6).log()
+        return self.objective.vote(torch.stack([member(inputs) for member in self.members]))
 
 
-def vote(members: Sequence[nn.Module], multilabel: bool = False) -> nn.Module:
-    """One member stands for itself, with its own logits."""
-    return members[0] if len(members) == 1 else Vote(members, multilabel)
+def vote(members: Sequence[nn.Module], task: Task) -> nn.Module:
+    """One member stands for itself, with its own outputs."""
+    return members[0] if len(members) == 1 else Vote(members, task)

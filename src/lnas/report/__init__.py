@@ -1,1 +1,1 @@
-"""Figures, the HTML report and model export."""
+"""A result as text, figures and HTML, made from a run's files."""

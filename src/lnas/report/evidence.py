@@ -1,17 +1,22 @@
 """What the Shapley estimates of a search say about each edge."""
 
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lnas.core.architecture import Edge
+from lnas.core.findings import SupernetFindings
 
 TIE = 2
 """Two values within this many standard errors of each other are a tie."""
 
 
-class Choice(NamedTuple):
+def edge_title(edge: Edge) -> str:
+    return f"{edge.group} {edge.source}→{edge.target}"
+
+
+class Rivals(NamedTuple):
     """The rival operations between two nodes, by falling α."""
 
     edges: list[Edge]
@@ -22,7 +27,7 @@ class Choice(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.edges[0].group} {self.edges[0].source}→{self.edges[0].target}"
+        return edge_title(self.edges[0])
 
     @property
     def ties(self) -> list[str]:
@@ -36,15 +41,10 @@ class Choice(NamedTuple):
         return 2 * len(self.ties) >= len(self.edges) - 1
 
 
-def choices(found: dict[str, Any]) -> list[Choice]:
+def choices(findings: SupernetFindings) -> list[Rivals]:
     """φ is the mean over all updates. It is zero, with an infinite error, for a search that estimated none."""
-    edges, alpha = [Edge(*edge) for edge in found["edges"]], found["alpha"]
-    updates = [update for update in found["updates"] if "values" in update]
-    values, stderr = np.zeros(len(edges)), np.full(len(edges), np.inf)
-    if updates:
-        values = np.mean([update["values"] for update in updates], 0)
-        if all(update["stderr"] for update in updates):
-            stderr = np.linalg.norm([update["stderr"] for update in updates], axis=0) / len(updates)
+    edges, alpha = findings.edges, findings.alpha
+    values, stderr = findings.shapley_values() or (np.zeros(len(edges)), np.full(len(edges), np.inf))
     pairs = groupby(range(len(edges)), lambda index: edges[index][:3])
     ranked = (sorted(indices, key=lambda index: -alpha[index]) for _, indices in pairs)
-    return [Choice([edges[i] for i in at], at, values[at], stderr[at]) for at in ranked if len(at) > 1]
+    return [Rivals([edges[i] for i in at], at, values[at], stderr[at]) for at in ranked if len(at) > 1]

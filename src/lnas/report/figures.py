@@ -8,7 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from lnas.report.evidence import Choice
+from lnas.core.findings import Trial, Update
+from lnas.report.evidence import Rivals
 
 Rows = list[dict[str, Any]]
 LABELLED_CLASSES, PER_ROW = 30, 14
@@ -21,7 +22,7 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, Any]:
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def _strips(choices: list[Choice], label: str) -> tuple[Figure, list[tuple[Any, list[Choice]]]]:
+def _strips(choices: list[Rivals], label: str) -> tuple[Figure, list[tuple[Any, list[Rivals]]]]:
     """Edges side by side in a few wide axes, which draw far faster than one axes for each."""
     rows = -(-len(choices) // PER_ROW)
     width = -(-len(choices) // rows)
@@ -36,7 +37,7 @@ def _strips(choices: list[Choice], label: str) -> tuple[Figure, list[tuple[Any, 
     return figure, strips
 
 
-def shapley_values(choices: list[Choice], palette: dict[str, str]) -> Figure:
+def shapley_values(choices: list[Rivals], palette: dict[str, str]) -> Figure:
     figure, strips = _strips(choices, "Shapley value φ")
     for axes, some in strips:
         width = 0.86 / max(len(choice.edges) for choice in some)
@@ -50,8 +51,8 @@ def shapley_values(choices: list[Choice], palette: dict[str, str]) -> Figure:
     return figure
 
 
-def alpha_history(choices: list[Choice], updates: Rows, palette: dict[str, str]) -> Figure:
-    history = np.array([np.zeros(len(updates[0]["alpha"])), *(update["alpha"] for update in updates)])
+def alpha_history(choices: list[Rivals], updates: list[Update], palette: dict[str, str]) -> Figure:
+    history = np.array([np.zeros(len(updates[0].alpha)), *(update.alpha for update in updates)])
     figure, strips = _strips(choices, f"α over {len(updates)} updates")
     for axes, some in strips:
         for at, choice in enumerate(some):
@@ -72,7 +73,7 @@ def _legend(figure: Figure, handles: list[Any]) -> None:
     )
 
 
-def learning_curves(stages: dict[str, Rows]) -> Figure:
+def learning_curves(stages: dict[str, Rows], metric: str) -> Figure:
     figure, (losses, scores) = panels(2)
     for index, (stage, rows) in enumerate(stages.items()):
         for axes, column, style in ((losses, "train_loss", "-"), (losses, "valid_loss", ":"), (scores, "valid", "-")):
@@ -83,7 +84,7 @@ def learning_curves(stages: dict[str, Rows]) -> Figure:
     # An early validation loss can be large enough to flatten every other curve.
     losses.set_ylim(0, 1.2 * max(float(row["train_loss"] or 0) for rows in stages.values() for row in rows) or 1)
     scores.set_visible(bool(scores.lines))
-    scores.set(xlabel="Epoch", ylabel="Validation metric")
+    scores.set(xlabel="Epoch", ylabel=f"Validation {metric}")
     losses.legend(fontsize=8)
     return figure
 
@@ -105,22 +106,22 @@ def confusion(counts: list[list[int]], classes: list[str]) -> Figure:
     return figure
 
 
-def candidates(rows: Rows) -> Figure:
+def candidates(trials: list[Trial]) -> Figure:
     """In order of evaluation, and for a progressive search by level and against the surrogate's predictions."""
-    rows = [row for row in rows if row["score"] is not None]
-    scores, levels = [row["score"] for row in rows], sorted({row["level"] for row in rows if "level" in row})
+    trials = [trial for trial in trials if trial.score is not None]
+    scores, levels = np.array([trial.score for trial in trials]), sorted({t.level for t in trials if t.level})
     figure, grid = panels(1 + bool(levels) + (len(levels) > 1))
-    order = np.arange(len(rows)) + 1
-    grid[0].scatter(order, scores, 10, [f"C{row.get('level', 1) - 1}" for row in rows])
+    order = np.arange(len(trials)) + 1
+    grid[0].scatter(order, scores, 10, [f"C{(trial.level or 1) - 1}" for trial in trials])
     grid[0].step(order, np.maximum.accumulate(scores), "0.2", where="post", linewidth=1)
     grid[0].set(xlabel="Candidate", ylabel="Score")
     grid[0].xaxis.set_major_locator(MaxNLocator(integer=True))
     if levels:
-        grid[1].boxplot([[row["score"] for row in rows if row["level"] == level] for level in levels], positions=levels)
+        grid[1].boxplot([[t.score for t in trials if t.level == level] for level in levels], positions=levels)
         grid[1].set(xlabel="Level", ylabel="Validation score")
     if len(levels) > 1:
         for level in levels[1:]:
-            points = [(row["predicted"], row["score"]) for row in rows if row["level"] == level]
+            points = [(trial.predicted, trial.score) for trial in trials if trial.level == level]
             grid[2].scatter(*zip(*points, strict=True), 10, f"C{level - 1}", label=f"level {level}")
         grid[2].set(xlabel="Surrogate's prediction", ylabel="Validation score")
         grid[2].legend(fontsize=8)

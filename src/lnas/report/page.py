@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
-from lnas.report.evidence import choices
-from lnas.report.text import cell_text, facts, interval_text
+from lnas.core.findings import CandidateFindings, Findings, SupernetFindings, Trial
+from lnas.core.summary import Summary, share_score
+from lnas.report.evidence import Rivals, choices
+from lnas.report.text import cell_text, facts, interval_text, metric_title, metrics_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Rows = list[dict[str, Any]]
 
 # Class names are the user's text, so a dollar sign must not start a formula.
 STYLE: Any = {
@@ -38,95 +43,96 @@ def save(figure: "Figure", stem: Path) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(content["svg"]).decode()
 
 
-def write(folder: Path, result: dict[str, Any] | None = None) -> None:
+def write(folder: Path, summary: Summary) -> None:
     import jinja2
     import matplotlib
 
-    result = result or storage.read_json(folder / "result.json")
-    found = storage.read_json(folder / "search.json") if (folder / "search.json").exists() else {}
+    path = folder / "search.json"
+    findings = Findings.read(storage.read_json(path)) if path.exists() else Findings()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         pictures = [
             (caption, save(figure, folder / "figures" / name))
-            for name, caption, figure in _figures(folder, result, found)
+            for name, caption, figure in _figures(folder, summary, findings)
         ]
     template = jinja2.Template(Path(__file__).with_name("page.html.jinja").read_text("utf-8"), autoescape=True)
-    tables = result.get("tables", {}) | dict(_tables(result, found))
-    page = template.render(result=result, facts=facts(result), pictures=pictures, tables=tables, cell=cell_text)
+    tables = summary.tables | dict(_tables(summary, findings))
+    page = template.render(result=summary, facts=facts(summary), pictures=pictures, tables=tables, cell=cell_text)
     storage.write(folder / "report.html", page)
 
 
-def _figures(folder: Path, result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str, str, "Figure"]]:
+def _figures(folder: Path, summary: Summary, findings: Findings) -> Iterator[tuple[str, str, "Figure"]]:
     from lnas.report import drawing, figures, study_figures
 
-    yield from study_figures.of_study(result)
-    if "architecture" not in result:
+    yield from study_figures.of_study(summary)
+    if not (architecture := summary.architecture):
         return
-    architecture = Architecture.parse(result["architecture"])
-    palette = drawing.colours([edge[3] for edge in [*architecture.edges, *found.get("edges", [])]])
-    yield (
-        "cells",
-        "The architecture. Grey nodes are inputs, and every other node sums its edges",
-        drawing.cells(architecture, palette),
-    )
-    if found.get("updates") and (edges := choices(found)):
-        if "values" in found["updates"][0]:
+    searched = findings.edges if isinstance(findings, SupernetFindings) else []
+    palette = drawing.colours([edge.operation for edge in [*architecture.edges, *searched]])
+    caption = "The architecture. Grey nodes are inputs, and every other node sums its edges"
+    yield "cells", caption, drawing.cells(architecture, palette)
+    if isinstance(findings, SupernetFindings) and findings.updates and (edges := choices(findings)):
+        if findings.shapley_values():
             caption = "Shapley values, averaged over the updates, with one standard error. Each edge's winner is first"
             yield "shapley", caption, figures.shapley_values(edges, palette)
-        yield (
-            "alpha",
-            "α of each edge, with time running left to right",
-            figures.alpha_history(edges, found["updates"], palette),
-        )
-    if "candidates" in found:
-        yield "candidates", "The candidates", figures.candidates(found["candidates"])
+        caption = "α of each edge, with time running left to right"
+        yield "alpha", caption, figures.alpha_history(edges, findings.updates, palette)
+    if isinstance(findings, CandidateFindings):
+        yield "candidates", "The candidates", figures.candidates(findings.candidates)
     stages = {
         path.stem: list(csv.DictReader(path.read_text("utf-8").splitlines()))
         for path in sorted(folder.glob("metrics/*.csv"))
     }
     if curves := {stage: rows for stage, rows in stages.items() if rows and "train_loss" in rows[0]}:
-        yield "learning", "Learning curves", figures.learning_curves(curves)
-    if result.get("confusion"):
-        yield (
-            "confusion",
-            "Confusion matrix on the test split",
-            figures.confusion(result["confusion"], result["classes"]),
-        )
+        yield "learning", "Learning curves", figures.learning_curves(curves, metric_title(summary.metric))
+    if summary.confusion and summary.classes:
+        caption = "Confusion matrix on the test split"
+        yield "confusion", caption, figures.confusion(summary.confusion, summary.classes)
 
 
-def _with_intervals(rows: list[dict[str, Any]], key: str, examples: int | None) -> list[dict[str, Any]]:
+def _tables(summary: Summary, findings: Findings) -> Iterator[tuple[str, Rows]]:
+    yield "Metrics", metrics_table(summary.metrics)
+    if summary.shortlist:
+        rows = [member.dump() for member in summary.shortlist]
+        yield "Shortlist", _with_intervals(rows, "valid", summary.metric, summary.valid_examples)
+    if summary.screen:
+        rows = [{"argmax": not place} | _row(trial) for place, trial in enumerate(summary.screen)]
+        rows.sort(key=lambda row: math.inf if row["score"] is None else -row["score"])
+        title = "The screen: validation after a short training"
+        yield title, _with_intervals(rows, "score", summary.metric, summary.proxy_examples)
+    if isinstance(findings, CandidateFindings):
+        yield "Levels, and the surrogate's accuracy on the cells that it chose", [row.dump() for row in findings.levels]
+        scores = findings.scores()
+        best = sorted(scores, key=scores.__getitem__, reverse=True)[:10]
+        rows = [{"score": scores[cell], "architecture": str(cell)} for cell in best]
+        yield "The best candidates", _with_intervals(rows, "score", summary.metric, summary.proxy_examples)
+    if isinstance(findings, SupernetFindings) and findings.updates and summary.architecture:
+        has_values = findings.shapley_values() is not None
+        yield "Edges", [_edge(rivals, summary.architecture, has_values) for rivals in choices(findings)]
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    return {"architecture": str(trial.architecture), "score": trial.score, "seconds": trial.seconds}
+
+
+def _with_intervals(rows: Rows, key: str, metric: str, examples: int | None) -> Rows:
+    """An accuracy's interval follows from its count. Another metric's would need each example's prediction."""
     if not examples:
         return rows
-    return [
-        {key: row[key], "examples": examples, "95 % interval": interval_text(row[key], examples)} | row for row in rows
-    ]
+    extended = []
+    for row in rows:
+        evidence: dict[str, Any] = {key: row[key], "examples": examples}
+        if metric == "accuracy":
+            score = None if row[key] is None else share_score(row[key], examples)
+            evidence["95 % interval"] = interval_text(metric, score)
+        extended.append(evidence | row)
+    return extended
 
 
-def _tables(result: dict[str, Any], found: dict[str, Any]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    examples = result.get("proxy_examples")
-    if "shortlist" in result:
-        yield "Shortlist", _with_intervals(result["shortlist"], "valid", result.get("valid_examples"))
-    if "screen" in result:
-        rows = [{"argmax": not place} | row for place, row in enumerate(result["screen"])]
-        rows.sort(key=lambda row: -(row["score"] or 0))
-        yield "The screen: validation after a short training", _with_intervals(rows, "score", examples)
-    if "levels" in found:
-        yield "Levels, and the surrogate's accuracy on the cells that it chose", found["levels"]
-    if "candidates" in found:
-        scored = {row["architecture"]: row["score"] for row in found["candidates"] if row["score"] is not None}
-        best = sorted(scored, key=scored.__getitem__, reverse=True)[:10]
-        rows = [{"score": scored[text], "architecture": text} for text in best]
-        yield "The best candidates", _with_intervals(rows, "score", examples)
-    if found.get("updates") and (edges := choices(found)):
-        kept, rows = set(Architecture.parse(result["architecture"]).edges), []
-        for choice in edges:
-            row = {
-                "edge": choice.title.replace(" ", "\u00a0"),
-                "winner": choice.edges[0].operation,
-                "runner-up": choice.edges[1].operation,
-            }
-            if "values" in found["updates"][0]:
-                for place, name in enumerate(("winner's φ", "runner-up's φ")):
-                    row[name] = f"{choice.values[place]:.4f}\u00a0±\u00a0{choice.stderr[place]:.4f}"
-                row["ties with"] = ", ".join(choice.ties)
-            rows.append(row | {"in the cell": ", ".join(edge.operation for edge in choice.edges if edge in kept)})
-        yield "Edges", rows
+def _edge(rivals: Rivals, architecture: Architecture, has_values: bool) -> dict[str, Any]:
+    winner, runner_up = rivals.edges[:2]
+    row = {"edge": rivals.title.replace(" ", "\u00a0"), "winner": winner.operation, "runner-up": runner_up.operation}
+    if has_values:
+        for place, name in enumerate(("winner's φ", "runner-up's φ")):
+            row[name] = f"{rivals.values[place]:.4f}\u00a0±\u00a0{rivals.stderr[place]:.4f}"
+        row["ties with"] = ", ".join(rivals.ties)
+    return row | {"in the cell": ", ".join(edge.operation for edge in rivals.edges if edge in architecture.edges)}

@@ -8,38 +8,34 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lnas.core.statistics import interval
+from lnas.core.summary import Summary
 from lnas.report.figures import Rows, panels
+from lnas.report.text import metric_title
 
 
-def of_study(result: dict[str, Any]) -> Iterator[tuple[str, str, Figure]]:
-    """The name, caption and figure for whichever of a study's keys the result has."""
-    if "comparison" in result:
-        yield (
-            "comparison",
-            "Test accuracy of each seed, with the mean and its 95 % interval",
-            _comparison(result["comparison"]),
-        )
-    if "ranks" in result:
-        yield (
-            "ranks",
-            "Early against final ranks, and the chance of picking the best (Figure 2)",
-            _ranks(result["ranks"]),
-        )
-    if "map" in result:
-        yield "map", "The first seed's last level, placed by t-SNE on graph distances (Figure 3)", _map(**result["map"])
-    if "scores_by_level" in result:
-        pooled = {name: list(map(np.concatenate, levels)) for name, levels in result["scores_by_level"].items()}
+def of_study(summary: Summary) -> Iterator[tuple[str, str, Figure]]:
+    """The name, caption and figure for whichever of a study's findings the result has."""
+    if summary.comparison:
+        label = f"Test {metric_title(summary.metric)}"
+        caption = f"{label} of each seed, with the mean and its 95 % interval"
+        yield "comparison", caption, _comparison(summary.comparison, label)
+    if summary.ranks:
+        yield "ranks", "Early against final ranks, and the chance of picking the best (Figure 2)", _ranks(summary.ranks)
+    if summary.map:
+        yield "map", "The first seed's last level, placed by t-SNE on graph distances (Figure 3)", _map(**summary.map)
+    if summary.scores_by_level:
+        pooled = {name: [np.concatenate(seeds) for seeds in levels] for name, levels in summary.scores_by_level.items()}
         yield "boxes", "Validation scores of all seeds by number of blocks (Figure 4)", _boxes(pooled)
         yield "frequencies", "How the scores of the last levels are spread (Figure 5)", _frequencies(pooled)
 
 
-def _comparison(tests: dict[str, list[float]]) -> Figure:
+def _comparison(tests: dict[str, list[float]], label: str) -> Figure:
     figure, (axes,) = panels(1)
     for at, values in enumerate(tests.values()):
         axes.plot([at - 0.12] * len(values), values, "o", color="0.6", markersize=4)
         axes.errorbar(at, *interval(values), fmt="s", capsize=4)
     axes.set_xticks(range(len(tests)), list(tests))
-    axes.set(ylabel="Test accuracy", xlim=(-0.5, len(tests) - 0.5))
+    axes.set(ylabel=label, xlim=(-0.5, len(tests) - 0.5))
     return figure
 
 

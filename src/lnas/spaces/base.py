@@ -12,6 +12,7 @@ from torch import nn
 from lnas.core.architecture import NONE, Architecture, Edge
 from lnas.core.errors import InputError, suggest
 from lnas.core.settings import Count, settings
+from lnas.core.targets import calls_nothing, describe, instantiate, keywords, locate
 from lnas.core.task import Modality, Task
 from lnas.nn.network import Network
 from lnas.nn.operations import OPERATIONS
@@ -96,6 +97,8 @@ class Space:
         network = self.build(architecture, task, size, search=False, auxiliary=auxiliary)
         if auxiliary and network.auxiliary is None and self.modality == "images":
             network.add_auxiliary(task)
+        network.blueprint = {"space": describe(self), "architecture": str(architecture), "auxiliary": auxiliary}
+        network.blueprint |= size._asdict()
         return network
 
     def supernet(self, task: Task) -> Supernet:
@@ -232,3 +235,16 @@ class Space:
         known = [NONE, *self.table, *self.custom]
         if name not in known:
             raise InputError(f"{where}: space={self.name} has no operation {name!r}. {suggest(name, known)}")
+
+
+def described_space(description: Mapping[str, Any]) -> Space:
+    """From a checkpoint, which must not be able to run anything but a space."""
+    kind = locate(description)
+    if not (isinstance(kind, type) and issubclass(kind, Space) and calls_nothing(keywords(description))):
+        raise InputError("The checkpoint's space cannot be rebuilt safely. Pass `network` or `space` yourself.")
+    return kind(**instantiate(keywords(description)))
+
+
+def described_network(blueprint: Mapping[str, Any], task: Task) -> Network:
+    architecture, size = Architecture.parse(blueprint["architecture"]), Size(blueprint["channels"], blueprint["cells"])
+    return described_space(blueprint["space"]).network(architecture, task, size, blueprint["auxiliary"])

@@ -21,6 +21,8 @@ from lnas.nn.cost import Cost, count, itemise
 from lnas.spaces.base import Size, Space
 from lnas.spaces.thinning import thinned
 
+COSTS = Cost._fields
+"""What a budget can limit. Arrays of costs and of limits have this order."""
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9}
 
 
@@ -38,17 +40,20 @@ Amount = Annotated[Count | None, BeforeValidator(_amount)]
 
 @settings
 class Budget:
+    """Hard limits on the deployed network, as numbers or as text such as `300k` or `1.5M`."""
+
     params: Amount = None
     macs: Amount = None
+    """Multiply-adds for one image or one node."""
     cut: Literal["both", "size", "operations"] = "both"
     """What gives way first. The other gives way only if that is not enough. `both` shares the cut between them."""
 
     @property
     def limits(self) -> np.ndarray:
-        return np.array([self.params or np.inf, self.macs or np.inf])
+        return np.array([getattr(self, name) or np.inf for name in COSTS])
 
     def __bool__(self) -> bool:
-        return bool(self.params or self.macs)
+        return bool(np.isfinite(self.limits).any())
 
 
 class Prices:
@@ -60,16 +65,16 @@ class Prices:
             network = space.network(space.candidates, task, size)
         whole, items = itemise(network, task)
         self.fixed = np.array(whole) - np.sum(items, 0)
-        self.edges: dict[Edge, np.ndarray] = defaultdict(lambda: np.zeros(2, int))
+        self.edges: dict[Edge, np.ndarray] = defaultdict(lambda: np.zeros(len(COSTS), int))
         for edge, item in zip(network.edges, items, strict=True):
             self.edges[edge] += item
 
     def of(self, architecture: Architecture) -> np.ndarray:
         return np.asarray(self.fixed + sum(self.edges[edge] for edge in architecture.edges))
 
-    def column(self, kind: int) -> list[int]:
-        """Each candidate edge's parameters (0) or multiply-adds (1)."""
-        return [int(self.edges[edge][kind]) for edge in self.space.candidates.edges]
+    def column(self, cost: str) -> list[int]:
+        """Each candidate edge's price in one of the costs."""
+        return [int(self.edges[edge][COSTS.index(cost)]) for edge in self.space.candidates.edges]
 
     def best(self, scores: Sequence[float] | np.ndarray, limits: np.ndarray) -> Architecture | None:
         """The architecture of the highest total score within the limits: a multiple-choice knapsack."""
@@ -83,7 +88,7 @@ class Prices:
             rules.append(LinearConstraint([e[:2] == node[:2] for e in edges], kept, kept))
             if not node.repeats:
                 rules += [LinearConstraint([e in rivals for e in edges], 0, 1) for rivals in node.edges()]
-        prices, scale = np.array([self.edges[edge] for edge in edges]).T, np.ptp(scores) or 1
+        prices, scale = np.array([self.column(cost) for cost in COSTS]), np.ptp(scores) or 1
         # The solver allows itself a tolerance. If its answer is over the limit by that much, it is asked for less.
         for margin in (0, 1e-6, 1e-4):
             rule = LinearConstraint(prices, -np.inf, limits * (1 - margin) - self.fixed)
@@ -96,11 +101,11 @@ class Prices:
                 return found
         return None
 
-    def cheapest(self, kind: int) -> np.ndarray:
-        """The cost of the architecture with the fewest parameters (0) or multiply-adds (1)."""
-        found = self.best(np.negative(self.column(kind)), Budget().limits)
+    def cheapest(self, cost: str) -> int:
+        """The least of one cost that any architecture has."""
+        found = self.best(np.negative(self.column(cost)), Budget().limits)
         assert found is not None
-        return self.of(found)
+        return int(self.of(found)[COSTS.index(cost)])
 
 
 class Sizer:
@@ -109,6 +114,7 @@ class Sizer:
     def __init__(self, space: Space, task: Task, size: Size, budget: Budget, copies: int = 1) -> None:
         self.space, self.task, self.size, self.budget, self.copies = space, task, size, budget, copies
         self.limits = np.floor(budget.limits / copies)
+        self._sizes: dict[Architecture, Size] = {}
 
     def cost(self, architecture: Architecture, size: Size) -> Cost:
         with torch.random.fork_rng(devices=[]):
@@ -117,11 +123,19 @@ class Sizer:
     @cached_property
     def prices(self) -> Prices:
         """At the size where operations must fit. Raises if no architecture fits at any size."""
-        for size in (self.size, self.space.smallest)[self.budget.cut != "operations" :]:
+        keeps_size = self.budget.cut == "operations"
+        for size in [self.size, self.space.smallest] if keeps_size else [self.space.smallest]:
             prices = Prices(self.space, self.task, size)
             if prices.best(np.zeros(len(self.space.candidates.edges)), self.limits) is not None:
                 return prices
-        raise self._refusal(f"network of space={self.space.name}", [prices.cheapest(kind)[kind] for kind in (0, 1)])
+        raise self._refusal(f"network of space={self.space.name}", [prices.cheapest(cost) for cost in COSTS])
+
+    def check(self, architecture: Architecture | None = None) -> None:
+        """Refuse a budget that this architecture, or else every one, exceeds at any size."""
+        if architecture:
+            self.size_for(architecture)
+        elif self.budget:
+            _ = self.prices
 
     def admits(self, architecture: Architecture) -> bool:
         return not self.budget or bool((self.prices.of(architecture) <= self.limits).all())
@@ -138,16 +152,20 @@ class Sizer:
         # A supernet has one width, so it cannot tell what width is worth. Each therefore bears the same factor of the
         # cut, until the operations are halfway to their cheapest: past that, the cell would lose what the search found.
         excess = np.array(self.cost(found, self.size)) / self.limits
-        kind = int(excess.argmax())
+        tightest = int(excess.argmax())
         prices = Prices(self.space, self.task, size._replace(cells=self.space.cells))  # The depth that α describes.
-        steps = list(filter(self.admits, thinned(self.space, found, alpha, prices.column(kind))))
-        costs = np.array([prices.of(step)[kind] for step in steps])
-        aim = costs[0] / sqrt(min(excess[kind], costs[0] / costs[-1]))
+        steps = list(filter(self.admits, thinned(self.space, found, alpha, prices.column(COSTS[tightest]))))
+        costs = np.array([prices.of(step)[tightest] for step in steps])
+        aim = costs[0] / sqrt(min(excess[tightest], costs[0] / costs[-1]))
         return steps[np.abs(np.log(costs / aim)).argmin()]
 
     def size_for(self, architecture: Architecture) -> Size:
         """Width and depth shrink together until the network fits, and then it takes the most width that still does."""
+        if architecture not in self._sizes:
+            self._sizes[architecture] = self._largest_size(architecture)
+        return self._sizes[architecture]
 
+    def _largest_size(self, architecture: Architecture) -> Size:
         def exceeds(size: Size) -> bool:
             return bool((self.cost(architecture, size) > self.limits).any())
 
@@ -162,7 +180,7 @@ class Sizer:
         return Size(widths[bisect_left(widths, True, key=lambda width: exceeds(Size(width, depth))) - 1], depth)
 
     def _refusal(self, what: str, minimum: Sequence[int]) -> InputError:
-        asked = [(name, getattr(self.budget, name), least) for name, least in zip(Cost._fields, minimum, strict=True)]
+        asked = [(name, getattr(self.budget, name), least) for name, least in zip(COSTS, minimum, strict=True)]
         limits = " and ".join(f"budget.{name}={limit:,}" for name, limit, _ in asked if limit)
         needs = " and ".join(f"{least * self.copies:,} {name}" for name, limit, least in asked if limit)
         each = f" for an ensemble of {self.copies}" if self.copies > 1 else ""

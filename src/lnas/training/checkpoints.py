@@ -46,8 +46,20 @@ class EveryEpoch(pl.callbacks.Checkpoint):
 
     def __init__(self, checkpoint: Path, metrics: Path) -> None:
         self.checkpoint, self.metrics = checkpoint, metrics
+        self.was_stopped = False
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        """Lightning would train on from a checkpoint at which a callback or a limit of time had ended the stage."""
+        trainer.should_stop |= self.was_stopped
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
         if trainer.is_global_zero:
             storage.write_csv(self.metrics, module.history)
+        self.was_stopped = trainer.should_stop
         trainer.save_checkpoint(self.checkpoint)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"was_stopped": self.was_stopped}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.was_stopped = state["was_stopped"]

@@ -3,20 +3,27 @@
 import math
 import random
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pydantic
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
 from lnas.core.errors import DivergedError
+from lnas.core.settings import field_names
+from lnas.core.summary import oriented
+from lnas.core.targets import fields_of
 from lnas.core.task import Task
 from lnas.data.base import Batch
 from lnas.engine.executor import Compile, Executor
 from lnas.nn.network import Network
-from lnas.training import metrics
-from lnas.training.recipe import Recipe
+from lnas.spaces.base import described_network
+from lnas.tasks import objective_of
+from lnas.training.recipe import Recipe, Schedule
+from lnas.training.tally import Tally
 
 CHECK_EVERY = 25
 """Steps between looks at the loss, each of which makes the host wait for the device."""
@@ -30,16 +37,45 @@ def seed_torch(*keys: int) -> None:
     np.random.seed(seed)
 
 
+def as_task(task: Task | Mapping[str, Any]) -> Task:
+    return task if isinstance(task, Task) else pydantic.TypeAdapter(Task).validate_python(task)
+
+
 class Classifier(pl.LightningModule):
-    """Each epoch's randomness comes from (seed, epoch, rank), so a resumed run repeats an uninterrupted one."""
+    """Trains one network for any kind of task, by a recipe.
+
+    Each epoch's randomness comes from (seed, epoch, rank), so a resumed run repeats an uninterrupted one. It logs
+    `step_loss` and `learning_rate` by step, and `train_loss`, `valid_loss` and `valid` (the task's metric) by epoch.
+
+    Args:
+        network: From `Space.network`. `load_from_checkpoint` passes it, the task and the recipe as plain data.
+        task: The shape of the inputs, and the kind of the targets.
+        recipe: The optimiser, schedule and regularisation.
+        seed: Of dropout and of the other random parts of training.
+        compile: Whether the network runs on lnas's engine.
+    """
 
     droppable: Tensor
+    log_prefix = ""
+    """Put before the names that loggers get, where several stages share one."""
 
     def __init__(
-        self, network: Network, task: Task, recipe: Recipe | None = None, seed: int = 0, compile: Compile = "auto"
+        self,
+        network: Network | Mapping[str, Any],
+        task: Task | Mapping[str, Any],
+        recipe: Recipe | Mapping[str, Any] | None = None,
+        seed: int = 0,
+        compile: Compile = "auto",
     ) -> None:
         super().__init__()
-        self.network, self.task, self.recipe, self.seed = network, task, recipe or Recipe(), seed
+        self.task, self.seed = as_task(task), seed
+        self.recipe = recipe if isinstance(recipe, Recipe) else Recipe(**recipe or {})
+        self.network = network = described_network(network, self.task) if isinstance(network, Mapping) else network
+        self.objective = objective_of(self.task)
+        # A run's recipes have more fields, which have done their work by now.
+        training = {name: getattr(self.recipe, name) for name in field_names(Recipe)}
+        blueprint = {"network": network.blueprint} if network.blueprint else {}
+        self.save_hyperparameters(blueprint | {"task": fields_of(self.task), "recipe": training, "seed": seed})
         self.executor = Executor(network, compile)
         # As in DARTS, an identity is never dropped.
         kinds = [not isinstance(operation, nn.Identity) for operation in network.operations]
@@ -47,6 +83,8 @@ class Classifier(pl.LightningModule):
         self.history: list[dict[str, float]] = []
         """One row of metrics for each epoch."""
         self.best: dict[str, Any] = {}
+        self._progress = 0.0
+        """In epochs, at the start of the next step."""
 
     def forward(self, inputs: Any) -> Tensor:
         return self.executor(inputs, self.gates(inputs))[0]
@@ -67,8 +105,15 @@ class Classifier(pl.LightningModule):
         """Whether `max_steps`, `max_time` or a callback ends the training here, perhaps inside an epoch."""
         return self.trainer.should_stop or 0 <= self.trainer.max_steps <= self.trainer.global_step
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.recipe.build_optimizer(self.network.parameters())
+    def configure_optimizers(self) -> Any:
+        optimizer = self.recipe.build_optimizer(self.network.parameters())
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": Schedule(optimizer, self._rate), "interval": "step"},
+        }
+
+    def _rate(self) -> float:
+        return self.recipe.rate(self._progress, self.epochs)
 
     def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *given: Any, **named: Any) -> None:
         trainer = self.trainer
@@ -82,25 +127,22 @@ class Classifier(pl.LightningModule):
         self._sums = torch.zeros(2, dtype=torch.float64, device=self.device)
         self._started = time.perf_counter() - self.executor.compile_seconds
         self.history.append({"epoch": self.current_epoch + 1})
-
-    def on_train_batch_start(self, batch: Batch, index: int) -> None:
-        rate = self.recipe.rate(self.current_epoch + index / self.trainer.num_training_batches, self.epochs)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+        self._progress = self.current_epoch
+        if isinstance(schedule := self.lr_schedulers(), Schedule):
+            schedule.step()  # A resumed optimiser may hold the rate of the step before.
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         inputs, labels = batch
-        logits, auxiliary = self.executor(inputs, self.gates(inputs))
-        loss = metrics.loss(logits, labels, self.task, self.recipe.label_smoothing)
+        outputs, auxiliary = self.executor(inputs, self.gates(inputs))
+        loss = self.objective.loss(outputs, labels, self.recipe.label_smoothing)
         self._sums[0] += loss.detach() * len(labels)
         self._sums[1] += len(labels)
+        self._progress = self.current_epoch + (index + 1) / self.trainer.num_training_batches
         if self.trainer.loggers:
-            self.log("step_loss", loss, rank_zero_only=True)
+            self._log(step_loss=loss, learning_rate=self.trainer.optimizers[0].param_groups[0]["lr"])
         if auxiliary is None:
             return loss
-        return loss + self.recipe.auxiliary_weight * metrics.loss(
-            auxiliary, labels, self.task, self.recipe.label_smoothing
-        )
+        return loss + self.recipe.auxiliary_weight * self.objective.loss(auxiliary, labels, self.recipe.label_smoothing)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, index: int) -> None:
         if self.trainer.is_last_batch or index + 1 == self.trainer.num_training_batches or self.is_cut_short:
@@ -137,24 +179,32 @@ class Classifier(pl.LightningModule):
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             self.history[-1].update(values)
 
+    def _log(self, **values: float | Tensor) -> None:
+        """Callbacks monitor the plain names in every stage."""
+        for name, value in values.items():
+            self.log(name, value, logger=False if self.log_prefix else None, rank_zero_only=True)
+            if self.log_prefix:
+                self.log(self.log_prefix + name, value, rank_zero_only=True)
+
     def on_train_epoch_end(self) -> None:
-        row = self.history[-1]
-        self.log_dict({k: float(v) for k, v in row.items() if k not in ("epoch", "valid")}, rank_zero_only=True)
+        self._log(**{name: float(self.history[-1][name]) for name in ("train_loss", "images", "seconds")})
 
     def on_validation_epoch_start(self) -> None:
-        self._tally = metrics.Tally(self.task, self.device)
+        self._tally = Tally(self.objective)
 
     def validation_step(self, batch: Batch, index: int) -> None:
         self._tally.add(self(batch[0]), batch[1])
 
     def on_validation_epoch_end(self) -> None:
-        result = self._tally.result(self.add_ranks)
-        self.log("valid", result["metric"], rank_zero_only=True)
-        self.record(valid=result["metric"], valid_loss=result["loss"])
-        is_best = result["metric"] >= self.best.get("valid", -math.inf) and not self.trainer.sanity_checking
-        if self.recipe.keep_best and is_best:
-            weights = {name: value.clone() for name, value in self.network.state_dict().items()}
-            self.best = {"valid": result["metric"], "weights": weights}
+        self._tally.gather(self.trainer.world_size)
+        value = self._tally.metric()
+        row = {"valid": math.nan if value is None else value, "valid_loss": self._tally.loss()}
+        self._log(**row)
+        self.record(**row)
+        score = oriented(self.objective.metric, row["valid"])
+        if self.recipe.keep_best and score >= self.best.get("valid", -math.inf) and not self.trainer.sanity_checking:
+            weights = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+            self.best = {"valid": score, "weights": weights}
 
     def on_test_epoch_start(self) -> None:
         self.on_validation_epoch_start()
@@ -163,7 +213,13 @@ class Classifier(pl.LightningModule):
         self.validation_step(batch, index)
 
     def on_test_epoch_end(self) -> None:
-        self.log("test", self._tally.result(self.add_ranks)["metric"], rank_zero_only=True)
+        self._tally.gather(self.trainer.world_size)
+        values = {f"test_{name}": score["value"] for name, score in self._tally.evaluation().metrics.items()}
+        self._log(test=values.get(f"test_{self.objective.metric}", math.nan), **values)
+
+    def predict_step(self, batch: Any, index: int = 0, dataloader_index: int = 0) -> Tensor:
+        """The outputs for a batch of inputs, with or without its labels."""
+        return torch.as_tensor(self(batch[0] if isinstance(batch, list | tuple) else batch))
 
     def on_fit_end(self) -> None:
         self.executor.programs.clear()  # The next stage needs their memory.
@@ -186,3 +242,6 @@ class Classifier(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self.best = checkpoint["history"], checkpoint["best"]
+        if self.best and self._trainer is None:  # `load_from_checkpoint` gives the model that was tested.
+            for key, last in checkpoint["state_dict"].items():
+                checkpoint["state_dict"][key] = self.best["weights"].get(key.partition("network.")[2], last)

@@ -1,4 +1,4 @@
-"""The processes of a run and their devices. Ranks are started by torchrun or by `lnas.cli.launch`."""
+"""The processes of a run and their devices. Ranks are started by torchrun or by `lnas.runs.launch`."""
 
 import os
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from torch import Tensor, distributed
+from torch import distributed
 
 from lnas.core.errors import InputError
 from lnas.core.settings import Count, settings
@@ -16,12 +16,14 @@ from lnas.core.settings import Count, settings
 T = TypeVar("T")
 RENDEZVOUS = "LNAS_RENDEZVOUS"
 """The variable that names a file for the ranks of one machine to meet at. Without it they meet as torchrun says."""
-PATIENCE = timedelta(days=14)
+TIMEOUT = timedelta(days=14)
 """A rank may wait this long for a slow one. A dead one is noticed at once, by its closed connection."""
 
 
 @settings
 class Hardware:
+    """The devices and the precision, for all stages."""
+
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: Count | Literal["auto", -1] | tuple[int, ...] = 1
     """On each node. `auto` is every GPU, or two CPU processes."""
@@ -56,7 +58,7 @@ class Hardware:
 class Cluster:
     devices: tuple[torch.device, ...] = (torch.device("cpu"),)
     rank: int = 0
-    world: int = 1
+    world_size: int = 1
     group: Any = None
     """A gloo group for Python objects, which waits on the host and not on a device."""
 
@@ -79,49 +81,43 @@ class Cluster:
         # Not a file:// address, in which PyTorch would leave a space or an accent encoded.
         store = distributed.FileStore(os.environ[RENDEZVOUS], world) if RENDEZVOUS in os.environ else None
         if store:
-            store.set_timeout(PATIENCE)
-        distributed.init_process_group(backend, None, PATIENCE, world, rank, store)
-        return cls(devices, rank, world, distributed.new_group(backend="gloo", timeout=PATIENCE))
+            store.set_timeout(TIMEOUT)
+        distributed.init_process_group(backend, None, TIMEOUT, world, rank, store)
+        return cls(devices, rank, world, distributed.new_group(backend="gloo", timeout=TIMEOUT))
 
     @property
     def device(self) -> torch.device:
         return self.devices[self.rank % len(self.devices)]
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def leave(self) -> None:
-        if self.world > 1:
+        if self.world_size > 1:
             distributed.destroy_process_group()
 
     def alone(self) -> "Cluster":
         """This rank's device by itself."""
         return Cluster((self.device,))
 
-    def share(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Rank 0's value."""
         box = [value]
-        if self.world > 1:
+        if self.world_size > 1:
             distributed.broadcast_object_list(box, 0, self.group)
         return box[0]
-
-    def add(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.cpu().clone()
-        if self.world > 1:
-            distributed.all_reduce(tensor, group=self.group)
-        return tensor
 
     def trainer_arguments(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         arguments: dict[str, Any] = {
             "accelerator": self.device.type,
             "devices": [device.index for device in self.devices] if on_gpu else len(self.devices),
-            "num_nodes": self.world // len(self.devices),
+            "num_nodes": self.world_size // len(self.devices),
         }
         # Naming the environment keeps Lightning from starting ranks, or taking over SLURM's signals, by itself.
-        if self.world == 1:
+        if self.world_size == 1:
             return arguments | {"plugins": [LightningEnvironment()]}
         # Buffers are shared once an epoch. Sharing them in every forward pass would hang uneven validation.
-        strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False, timeout=PATIENCE)
+        strategy = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False, timeout=TIMEOUT)
         return arguments | {"plugins": [TorchElasticEnvironment()], "strategy": strategy}

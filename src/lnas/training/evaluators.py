@@ -4,7 +4,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -14,6 +15,8 @@ from filelock import FileLock, Timeout
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.errors import DivergedError
+from lnas.core.findings import Trial
+from lnas.core.summary import oriented
 from lnas.core.task import Task
 from lnas.data.base import Split, digest
 from lnas.data.table import Table
@@ -33,40 +36,36 @@ class ProxyData(NamedTuple):
     train: Split
     valid: Split
     fingerprint: str
+    """Of the data, and of the metric that it is scored by."""
 
 
-class Outcome(NamedTuple):
-    score: float | None
-    """The validation metric, or None if training diverged."""
-    seconds: float = 0.0
-    curve: Sequence[float] = ()
-    """The validation metric after each epoch, where it was asked for."""
-    examples: int | None = None
-    """That the score was measured on."""
+OnDone = Callable[[float], object]
+"""Is told each candidate's seconds."""
 
 
 class Evaluator(Protocol):
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
-        """All ranks give the same architectures and get the same outcomes. `on_done` gets each one's seconds."""
+    def __call__(self, architectures: Sequence[Architecture], on_done: OnDone = ...) -> list[Trial]:
+        """All ranks give the same architectures and get the same trials."""
 
 
 @dataclass(frozen=True)
 class TableEvaluator:
     table: Table
 
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
-        outcomes = []
+    def __call__(self, architectures: Sequence[Architecture], on_done: OnDone = lambda seconds: None) -> list[Trial]:
+        trials = []
         for architecture in architectures:
-            outcomes.append(Outcome(self.table.score(architecture)))
+            score = self.table.score(architecture)
+            trials.append(Trial(architecture=architecture, score=score, seconds=0.0, is_metric=True))
             on_done(0.0)
-        return outcomes
+        return trials
 
 
 @dataclass(frozen=True)
 class TrainingEvaluator:
-    """Trains each candidate on one device and saves its outcome at once.
+    """Trains each candidate on one device and saves its trial at once.
 
-    An outcome's file is named for everything that decides it. Ranks, and the jobs of a sweep, claim a candidate by
+    A trial's file is named for everything that decides it. Ranks, and the jobs of a sweep, claim a candidate by
     locking its file in `shared`, so none is trained twice and a slow one holds nobody up.
     """
 
@@ -82,15 +81,16 @@ class TrainingEvaluator:
     compile: Compile = "auto"
     curves: bool = False
 
-    def __call__(self, architectures: Sequence[Architecture], on_done: Callable[[float], object]) -> list[Outcome]:
+    def __call__(self, architectures: Sequence[Architecture], on_done: OnDone = lambda seconds: None) -> list[Trial]:
         cells = [self.space.canonical(architecture) for architecture in architectures]
-        outcomes: dict[Architecture, Outcome] = {}
+        trials: dict[Architecture, Trial] = {}
         for timeout in (0, -1):  # First whatever is free, then wait for what others are training.
             for cell in cells:
-                if cell not in outcomes and (outcome := self._outcome(cell, timeout)):
-                    outcomes[cell] = outcome
-                    on_done(outcome.seconds)
-        return self.fitter.cluster.share([outcomes[cell] for cell in cells])
+                if cell not in trials and (trial := self._trial(cell, timeout)):
+                    trials[cell] = trial
+                    on_done(trial.seconds)
+        as_asked = [trials[cell].updated(architecture=asked) for cell, asked in zip(cells, architectures, strict=True)]
+        return self.fitter.cluster.broadcast(as_asked)
 
     @cached_property
     def _conditions(self) -> str:
@@ -101,7 +101,7 @@ class TrainingEvaluator:
         # A function's repr holds its address, which differs in every process.
         return digest(self.data.fingerprint, re.sub(r" at 0x\w+", "", text), self.seed, self.curves)
 
-    def _outcome(self, cell: Architecture, timeout: float) -> Outcome | None:
+    def _trial(self, cell: Architecture, timeout: float) -> Trial | None:
         name = digest(self._conditions, str(cell))
         own = self.folder / f"{name}.json"
         # A run may resume at another precision, but the jobs of a sweep over precisions must each train.
@@ -110,31 +110,30 @@ class TrainingEvaluator:
             try:
                 with FileLock(common.parent / ".locks" / common.stem, timeout=timeout):
                     if not common.exists():
-                        storage.write_json(common, {"architecture": str(cell), **self._train(cell)._asdict()})
+                        storage.write_json(common, self._train(cell).dump())
                     if not own.exists():
                         storage.write(own, common.read_bytes())
             except Timeout:
                 return None
-        saved = storage.read_json(own)
-        return Outcome(saved["score"], saved["seconds"], saved["curve"], saved.get("examples"))
+        return Trial.read(storage.read_json(own))
 
-    def _train(self, cell: Architecture) -> Outcome:
+    def _train(self, cell: Architecture) -> Trial:
         started, (task, train, valid, _) = time.perf_counter(), self.data
         seed_torch(self.seed)
         network = self.space.network(cell, task, self.space.size, auxiliary=self.recipe.auxiliary_weight > 0)
         module = Classifier(network, task, self.recipe, self.seed, self.compile)
-        fitter = replace(self.fitter, cluster=self.fitter.cluster.alone(), folder=None)
-        score = examples = None
-        try:
+        metric, score, examples = module.objective.metric, None, None
+        fitter = Fitter(self.fitter.cluster.alone(), self.fitter.batch_size, arguments=self.fitter.arguments)
+        with suppress(DivergedError):
             watched = valid if self.curves or self.recipe.keep_best else None
             fitter.fit("candidate", module, train, watched, **self.arguments)
-            result = fitter.evaluate(module, task, self._limited(valid), self.recipe.batch_size)
-            score, examples = result["metric"] if math.isfinite(result["loss"]) else None, result["examples"]
-        except DivergedError:
-            pass
+            tally = fitter.evaluate(module, task, self._limited(valid), self.recipe.batch_size)
+            if math.isfinite(tally.loss()) and (value := tally.metric()) is not None:
+                score, examples = oriented(metric, value), tally.examples
         seconds = time.perf_counter() - started - module.executor.compile_seconds
         module.executor.programs.clear()  # Lightning's reference cycles would keep their buffers until a collection.
-        return Outcome(score, seconds, [row["valid"] for row in module.history if "valid" in row], examples)
+        curve: list[float | None] = [oriented(metric, row["valid"]) for row in module.history if "valid" in row]
+        return Trial(architecture=cell, score=score, seconds=seconds, is_metric=True, examples=examples, curve=curve)
 
     def _limited(self, valid: Split) -> Split:
         """As in Lightning, `limit_val_batches` is a number of batches or a share."""

@@ -1,8 +1,8 @@
 """How a network is trained."""
 
 import math
-from collections.abc import Iterable
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -10,10 +10,14 @@ from torch import nn
 
 from lnas.core.settings import Fraction, Natural, NonNegative, Positive, Probability, Share, settings
 
+Optimizer = Literal["sgd", "nesterov", "adam", "adamw"]
+
 
 @settings
 class Recipe:
-    optimizer: Literal["sgd", "nesterov", "adam", "adamw"] = "sgd"
+    """An optimiser, its schedule, regularisation and the data that a network trains on."""
+
+    optimizer: Optimizer = "sgd"
     learning_rate: Positive = 0.05
     final_learning_rate: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -39,7 +43,6 @@ class Recipe:
     """End with the weights of the epoch that validated best, not the last."""
 
     def rate(self, epoch: float, epochs: int) -> float:
-        """A function of progress alone, so that there is no scheduler state to restore."""
         progress = epoch / epochs
         shares = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress, "constant": 1}
         rate = self.final_learning_rate + (self.learning_rate - self.final_learning_rate) * shares[self.schedule]
@@ -58,3 +61,19 @@ class Recipe:
         return torch.optim.SGD(
             parameters, self.learning_rate, self.momentum, 0, self.weight_decay, nesterov, foreach=True
         )
+
+
+class Schedule(torch.optim.lr_scheduler.LRScheduler):
+    """Takes the rate from a function of the training's progress, so that there is no state to restore."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, rate: Callable[[], float]) -> None:
+        self.rate = rate
+        super().__init__(optimizer)
+
+    def step(self, epoch: int | None = None) -> None:
+        self._last_lr: list[Any] = [self.rate()] * len(self.optimizer.param_groups)
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,19 +14,22 @@ from torch import Tensor
 from lnas.core import shapley
 from lnas.core.errors import InputError
 from lnas.core.settings import Count, Fraction, Natural, NonNegative, Positive, Share, settings
-from lnas.core.task import Task
 from lnas.data.base import Batch, Split
-from lnas.training import metrics
+from lnas.nn.supernet import Supernet
+from lnas.training.coalitions import Scorer
 from lnas.training.supernet import MASKING, SupernetModule
 
 log = logging.getLogger(__name__)
 _ORDERS, _IMAGES = 11, 12
+_Estimate = tuple[shapley.ShapleyValues, dict[str, float]]
 WIDE_PIXELS = 1024 * 32 * 32
 """What the paper scores in one pass on CIFAR-10."""
 
 
 @settings
 class Shapley:
+    """The game, its estimator and the step of α."""
+
     warmup_epochs: Natural | None = None
     """T₁. None takes half the epochs."""
     permutations: Count = 24
@@ -57,11 +59,6 @@ class Shapley:
     masking: Fraction = MASKING
     """The supernet trains on coalitions that lack up to this share of the players."""
 
-    def worth_of(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
-        if self.smoothing is None:
-            return torch.exp(-metrics.loss(logits.float(), labels, task))
-        return metrics.worth(logits, labels, task, self.smoothing)
-
     def warmup(self, epochs: int) -> int:
         warmup = epochs // 2 if self.warmup_epochs is None else self.warmup_epochs
         if warmup >= epochs:
@@ -72,7 +69,7 @@ class Shapley:
 class ShapleyUpdate(pl.Callback):
     """After each epoch past the warm-up, estimates φ on validation batches and steps α along its momentum.
 
-    A fit that ends inside the warm-up, at a limit of time or steps, is scored once where it ends.
+    A fit that a limit or a callback ends inside the warm-up is scored once where it ends. Loggers get α and φ.
 
     The batches come from `split`, or else from the trainer's validation loader. Ranks divide the permutations.
     """
@@ -98,30 +95,36 @@ class ShapleyUpdate(pl.Callback):
             shapley.check_enumerable(len(module.supernet.players))
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: Any) -> None:
-        ends = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
-        if trainer.current_epoch < self.settings.warmup(module.epochs) and not ends:
-            return
-        started = time.perf_counter() - module.executor.compile_seconds
-        estimate, counts = self.estimate(module, trainer.current_epoch)
-        seconds = time.perf_counter() - module.executor.compile_seconds - started
-        values, stderr = np.zeros((2, len(module.supernet.alpha)))
-        values[module.supernet.players], stderr[module.supernet.players] = estimate
-        signal = self.step(module.supernet.alpha, torch.from_numpy(values))
-        if not signal:
-            log.warning(
-                f"Epoch {trainer.current_epoch + 1}: no signal. Every Shapley value is zero, so α is unchanged."
-            )
+        if trainer.current_epoch >= self.settings.warmup(module.epochs) or module.is_cut_short:
+            self.update(module, trainer.current_epoch)
+
+    def on_train_end(self, trainer: pl.Trainer, module: Any) -> None:
+        """EarlyStopping decides only after the other callbacks have seen the epoch end."""
+        if module.history and not self.history:
+            self.update(module, len(module.history) - 1)
+
+    def update(self, module: SupernetModule, epoch: int) -> None:
+        supernet, executor = module.supernet, module.executor
+        started = time.perf_counter() - executor.compile_seconds
+        estimate, counts = self.estimate(module, epoch)
+        seconds = time.perf_counter() - executor.compile_seconds - started
+        values, stderr = np.zeros((2, len(supernet.alpha)))
+        values[supernet.players], stderr[supernet.players] = estimate
+        has_signal = self.step(supernet.alpha, torch.from_numpy(values))
+        if not has_signal:
+            log.warning(f"Epoch {epoch + 1}: no signal. Every Shapley value is zero, so α is unchanged.")
         self.history.append(
             {
-                "epoch": trainer.current_epoch + 1,
-                "alpha": module.supernet.alpha.tolist(),
+                "epoch": epoch + 1,
+                "alpha": supernet.alpha.tolist(),
                 "values": values.tolist(),
                 "stderr": stderr.tolist() if np.isfinite(stderr).all() else None,
-                "signal": signal,
+                "signal": has_signal,
                 "seconds": seconds,
                 **counts,
             }
         )
+        module.log_by_edge(alpha=supernet.alpha.tolist(), shapley_value=values.tolist())
 
     def step(self, alpha: Tensor, values: Tensor) -> bool:
         """One step of Algorithm 2, or none if the estimate has no direction."""
@@ -133,72 +136,51 @@ class ShapleyUpdate(pl.Callback):
             alpha += (self.settings.step_size * self.velocity / self.velocity.norm().clamp(min=1e-12)).to(alpha)
         return True
 
-    def estimate(self, module: SupernetModule, epoch: int) -> tuple[shapley.ShapleyValues, dict[str, float]]:
+    def estimate(self, module: SupernetModule, epoch: int) -> _Estimate:
         """φ, with the images scored and the mean removals per permutation. No weight, buffer or mode changes."""
-        s, supernet, trainer = self.settings, module.supernet, module.trainer
-        players, rank, world = len(supernet.players), trainer.global_rank, trainer.world_size
-        draw, images = self._source(module), np.zeros(s.permutations, int)
-        factors = supernet.renormaliser() if s.renormalise else np.asarray
-        worth, gates = partial(s.worth_of, task=module.task), supernet.gates()
+        settings, supernet = self.settings, module.supernet
+        # Outside the Trainer's precision: a marginal contribution is smaller than what 16 bits round away.
+        with module.executor.scoring(supernet.gates(), supernet.owners, settings.statistics == "batch") as coalitions:
+            scorer = Scorer(module, coalitions, settings.smoothing, settings.renormalise)
+            estimator = self._enumerate if settings.sampling == "exact" else self._sample
+            values, counts = estimator(module, scorer, epoch)
+        return values, counts | {"images": int(_add_ranks(module, np.array(scorer.images)))}
 
-        def total(array: np.ndarray) -> np.ndarray:
-            """Ranks fill different rows, so their sum is exact."""
-            return module.add_ranks(torch.from_numpy(array).to(module.device)).cpu().numpy()
+    def _enumerate(self, module: SupernetModule, scorer: Scorer, epoch: int) -> _Estimate:
+        players, trainer = len(module.supernet.players), module.trainer
+        own = range(trainer.global_rank, 2**players, trainer.world_size)
+        worths = shapley.coalition_worths(scorer.game(self._batch(module, epoch, 0)), players, own)
+        return shapley.exact_values(_add_ranks(module, worths)), {}
 
-        def batch(number: int) -> Batch:
-            return draw(np.random.default_rng([_IMAGES, module.seed, epoch, number]))
+    def _sample(self, module: SupernetModule, scorer: Scorer, epoch: int) -> _Estimate:
+        settings, supernet, trainer = self.settings, module.supernet, module.trainer
+        assert settings.sampling != "exact"
+        rng = np.random.default_rng([_ORDERS, module.seed, epoch])
+        orders = shapley.removal_orders(len(supernet.players), settings.permutations, settings.sampling, rng)
+        marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
+        own, width = np.arange(trainer.global_rank, len(orders), trainer.world_size), self._width(module)
+        for first in range(0, len(own), width):
+            numbers = own[first : first + width]
+            games = scorer.games([self._batch(module, epoch, number) for number in numbers])
+            marginals[numbers], removals[numbers] = self._walk(games, orders[numbers], supernet)
+            self.on_progress(int(numbers[-1]) + 1, len(orders))
+        values = self._values(_add_ranks(module, marginals), supernet)
+        return values, {"removals": float(_add_ranks(module, removals).mean())}
 
-        def alone(number: int) -> shapley.Game:
-            """One permutation's game, which skips absent players and reuses the last coalition's work."""
-            inputs, labels = batch(number)
-            logits = coalitions(inputs)
+    def _walk(self, games: shapley.Games, orders: np.ndarray, supernet: Supernet) -> tuple[np.ndarray, np.ndarray]:
+        threshold, reach = self.settings.threshold, self.settings.reach
+        if not self.settings.pooling:
+            return shapley.walk(games, orders, threshold, reach)
+        # A renormalised edge loses nothing until its last operation goes, so edges are removed whole as well.
+        return shapley.walk_in_two_steps(games, orders, supernet.pairs(), threshold, reach)
 
-            def game(present: np.ndarray) -> Tensor:
-                images[number] += len(labels)
-                return worth(logits(factors(present)), labels)
-
-            return game
-
-        def together(numbers: np.ndarray) -> shapley.Games:
-            """Several permutations' batches in one pass, with each image's gates set by its own coalition."""
-            if len(numbers) == 1:
-                game = alone(numbers[0])
-                return lambda _, present: [game(present[0])]
-            inputs, labels = map(torch.stack, zip(*map(batch, numbers), strict=True))
-
-            def games(alive: np.ndarray, present: np.ndarray) -> list[float]:
-                images[numbers[alive]] += labels.shape[1]
-                masks = torch.from_numpy(np.array(list(map(factors, present)))[:, supernet.owners]).to(gates)
-                each = (gates * masks).repeat_interleave(labels.shape[1], 0).T
-                logits = module.executor(inputs[alive].flatten(0, 1), each)[0]
-                return torch.vmap(worth)(logits.unflatten(0, (len(alive), -1)), labels[alive]).tolist()
-
-            return games
-
-        scoring = module.executor.scoring(gates, supernet.owners, s.statistics == "batch")
-        with scoring as coalitions, trainer.precision_plugin.val_step_context():
-            if s.sampling == "exact":
-                worths = shapley.coalition_worths(alone(0), players, range(rank, 1 << players, world))
-                return shapley.exact_values(total(worths)), {"images": int(total(images).sum())}
-            rng = np.random.default_rng([_ORDERS, module.seed, epoch])
-            orders = shapley.removal_orders(players, s.permutations, s.sampling, rng)
-            marginals, removals = np.zeros(orders.shape), np.zeros(len(orders), int)
-            # A renormalised edge loses nothing until its last operation goes, so edges are removed whole as well.
-            walk = partial(shapley.walk_in_two_steps, unions=supernet.pairs()) if s.pooling else partial(shapley.walk)
-            walk = partial(walk, threshold=s.threshold, reach=s.reach)
-            own, width = np.arange(rank, s.permutations, world), self._width(module)
-            for first in range(0, len(own), width):
-                numbers = own[first : first + width]
-                marginals[numbers], removals[numbers] = walk(together(numbers), orders[numbers])
-                self.on_progress(int(numbers[-1]) + 1, s.permutations)
-        counts = {"removals": float(total(removals).mean()), "images": int(total(images).sum())}
-        marginals = total(marginals)
-        if not s.pooling:
-            return shapley.ShapleyValues.of(marginals), counts
+    def _values(self, marginals: np.ndarray, supernet: Supernet) -> shapley.ShapleyValues:
+        if not self.settings.pooling:
+            return shapley.ShapleyValues.of(marginals)
         marginals = shapley.pooled(marginals, supernet.factors())
         # Rivals share the error of their edge's value, so only the error of their leads can make them tie.
         leads = marginals - shapley.pooled(marginals, [supernet.pairs().tolist()])
-        return shapley.ShapleyValues.of(leads)._replace(values=marginals.mean(0)), counts
+        return shapley.ShapleyValues(marginals.mean(0), shapley.ShapleyValues.of(leads).stderr)
 
     def _width(self, module: SupernetModule) -> int:
         """Permutations in each pass. A CPU gains more from skipping and reuse, and a GPU from fewer launches."""
@@ -207,25 +189,27 @@ class ShapleyUpdate(pl.Callback):
         fitting = WIDE_PIXELS // math.prod(module.task.shape[1:]) // self.settings.batch_size
         return self.side_by_side or (1 if module.device.type == "cpu" else max(1, fitting))
 
-    def _source(self, module: SupernetModule) -> Callable[[np.random.Generator], Batch]:
-        loader = module.trainer.val_dataloaders
+    def _batch(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
+        loader: Any = module.trainer.val_dataloaders
         split = self.split or getattr(loader, "split", None)
         dataset: Any = split if isinstance(split, Split) else getattr(loader, "dataset", None)
         if dataset is None:
             raise InputError("ShapleyUpdate needs a `split`, or one validation DataLoader over a map-style dataset.")
-
-        def draw(rng: np.random.Generator) -> Batch:
-            indices = rng.choice(len(dataset), min(self.settings.batch_size, len(dataset)), replace=False)
-            if isinstance(dataset, Split):
-                return dataset.batch(indices, module.device)
-            batch = loader.collate_fn([dataset[index] for index in indices.tolist()])  # type: ignore[union-attr]
-            inputs, labels = module.trainer.strategy.batch_to_device(batch)
-            return inputs, labels
-
-        return draw
+        rng = np.random.default_rng([_IMAGES, module.seed, epoch, permutation])
+        indices = rng.choice(len(dataset), min(self.settings.batch_size, len(dataset)), replace=False)
+        if isinstance(dataset, Split):
+            return dataset.batch(indices, module.device)
+        batch = loader.collate_fn([dataset[index] for index in indices.tolist()])
+        inputs, labels = module.trainer.strategy.batch_to_device(batch)
+        return inputs, labels
 
     def state_dict(self) -> dict[str, Any]:
         return {"velocity": self.velocity, "history": self.history}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.velocity, self.history = state["velocity"], state["history"]
+
+
+def _add_ranks(module: SupernetModule, array: np.ndarray) -> np.ndarray:
+    """Ranks fill different rows, so their sum is exact."""
+    return module.add_ranks(torch.from_numpy(array).to(module.device)).cpu().numpy()

@@ -8,8 +8,7 @@ import signal
 import sys
 import threading
 import traceback
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ from tqdm import tqdm
 from lnas.core.errors import InputError, RunError, TooLargeError, is_out_of_memory
 
 REFUSED, FAILED = 2, 1
+SCRATCH = "lnas-ranks-"
+"""Begins the name of the temporary folder in which a machine's ranks meet."""
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "remote process exited")
 
 
@@ -28,16 +29,10 @@ class _AboveBars(logging.Handler):
 
 
 def set_up_logging() -> None:
-    """Only rank 0 speaks. Call it after Lightning is imported, which sets its own levels."""
+    """Only rank 0 speaks."""
     log = logging.getLogger("lnas")
     log.handlers, log.propagate = [_AboveBars()], False
-    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-        # Their advice is about loaders, loggers and devices, which lnas has already chosen.
-        warnings.filterwarnings("ignore", module=name)
-    for name in ("profilers", "callbacks.model_summary"):  # They speak only if a setting asks them to.
-        logging.getLogger(f"pytorch_lightning.{name}").setLevel(logging.INFO)
+    log.setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
 
 
 def print_any_text() -> None:
@@ -46,7 +41,7 @@ def print_any_text() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def is_first_rank() -> bool:
+def is_rank_zero() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -61,13 +56,12 @@ def _quoted(argument: str) -> str:
 
 
 @contextmanager
-def stopping(folder: Callable[[], Path], before: Callable[[], None] = lambda: None) -> Iterator[None]:
+def stopping(folder: Path) -> Iterator[None]:
     """End at once on SIGTERM or Ctrl-C. Every file is written atomically, so no moment is a bad one."""
 
     def stop(number: int, frame: Any) -> None:
-        before()
-        if is_first_rank():
-            message = f"\nStopped by {signal.Signals(number).name}.{resume_hint(folder())}\n"
+        if is_rank_zero():
+            message = f"\nStopped by {signal.Signals(number).name}.{resume_hint(folder)}\n"
             os.write(2, message.encode(errors="backslashreplace"))
         os._exit(128 + number)
 

@@ -1,18 +1,21 @@
 """Figure 2 of the Diversity paper: how well early scores rank architectures, and whether diversity makes up for it."""
 
-from dataclasses import replace
+from dataclasses import field, replace
 
 import numpy as np
 
+from lnas import pipeline
 from lnas.core.architecture import Architecture
 from lnas.core.distance import Diversity, distance_matrix
 from lnas.core.diversity import diverse_m_best
 from lnas.core.errors import InputError, RunError
+from lnas.core.findings import CandidateFindings
 from lnas.core.settings import Count, settings
 from lnas.core.statistics import correlation_interval, rank_correlation
-from lnas.methods.context import Record, Run
+from lnas.core.summary import Summary
 from lnas.methods.evolution import RandomSearch
-from lnas.methods.studies import Study
+from lnas.methods.problem import PROXY_EPOCHS, Problem
+from lnas.studies.base import Study, headline, part
 
 SPREAD_SAMPLE = 100
 _POOLS = 51
@@ -31,38 +34,42 @@ class RankStudy(Study):
     picks: Count = 10
     early: Count = 20
     columns: tuple[str, ...] = ()
+    proxy_epochs: Count = PROXY_EPOCHS
+    diversity: Diversity = field(default_factory=Diversity)
 
-    def check(self, run: Run) -> None:
+    @property
+    def sampler(self) -> RandomSearch:
+        count = self.candidates
+        return RandomSearch(queries=count, batch=count, proxy_epochs=self.proxy_epochs, curves=True)
+
+    def check(self, problem: Problem) -> None:
         if not self.picks < self.pool <= self.candidates:
             raise InputError("The study needs method.picks < method.pool ≤ method.candidates.")
-        if run.looks_up:
-            self._columns(run)
-        elif self.early >= (run.settings.trainer.get("max_epochs") or run.settings.pnas.proxy_epochs):
+        if problem.looks_up:
+            self._columns(problem)
+        elif self.early >= (problem.settings.trainer.get("max_epochs") or self.proxy_epochs):
             raise InputError(f"method.early={self.early} must be less than the epochs that candidates train for.")
-        RandomSearch().check(run)
+        pipeline.check(self.sampler, problem)
 
-    def result(self, run: Run) -> Record:
-        part = self.part(run, "sample", evaluator=replace(run.settings.evaluator, queries=self.candidates))
-        sampler = RandomSearch(batch=self.candidates, curves=True)
-        best = sampler(part)
-        rows = [row for row in sampler.found(part)["candidates"] if row["score"] is not None]
-        stages = self._columns(run) if run.looks_up else []
-        columns = [run.table.column(name) for name in stages] if run.table else []
-        rows = [row for row in rows if all(Architecture.parse(row["architecture"]) in column for column in columns)]
-        if len(rows) < self.pool:
-            raise RunError(f"Only {len(rows)} candidates have a score, and method.pool={self.pool}.")
-        cells, final = (
-            [Architecture.parse(row["architecture"]) for row in rows],
-            np.array([row["score"] for row in rows]),
-        )
-        if run.looks_up:
+    def conduct(self, problem: Problem) -> Summary:
+        sample = part(problem, "sample")
+        best, findings = pipeline.run(self.sampler, sample), pipeline.search(self.sampler, sample)
+        assert isinstance(findings, CandidateFindings)
+        stages = self._columns(problem) if problem.looks_up else []
+        columns = [problem.table.column(name) for name in stages] if problem.table else []
+        trials = [trial for trial in findings.candidates if trial.score is not None]
+        trials = [trial for trial in trials if all(trial.architecture in column for column in columns)]
+        if len(trials) < self.pool:
+            raise RunError(f"Only {len(trials)} candidates have a score, and method.pool={self.pool}.")
+        cells, final = [trial.architecture for trial in trials], np.array([trial.score for trial in trials])
+        if problem.looks_up:
             curves, shown = np.array([[column.score(cell) for cell in cells] for column in columns]), 0
         else:
-            curves, shown = np.array([row["curve"][:-1] for row in rows]).T, self.early - 1
+            curves, shown = np.array([trial.curve[:-1] for trial in trials]).T, self.early - 1
             stages = [str(epoch + 1) for epoch in range(len(curves))]
         chosen = np.unique([*np.linspace(0, len(stages) - 1, 10).round().astype(int), shown]).tolist()
-        rules = _rules(run.settings.diversity, cells)
-        hits = {stage: self._hits(run, rules, cells, curves[stage], final) for stage in chosen}
+        rules = _rules(self.diversity, cells)
+        hits = {stage: self._hits(problem, rules, cells, curves[stage], final) for stage in chosen}
         table = [
             {"Stage": stages[stage], "Rank correlation": (rho := rank_correlation(curves[stage], final))}
             | {"95 % interval": correlation_interval(rho, len(cells))}
@@ -77,20 +84,25 @@ class RankStudy(Study):
             "hits": list(hits.values()),
         }
         ranks |= {"stages": [row["Stage"] for row in table], "correlations": [row["Rank correlation"] for row in table]}
-        return self.headline("Early against final ranks", [best]) | {"tables": {title: table}, "ranks": ranks}
+        return headline("Early against final ranks", [best]).updated(tables={title: table}, ranks=ranks)
 
-    def _columns(self, run: Run) -> list[str]:
-        assert run.table
-        names = self.columns or (run.table.name.replace("_200", "_12"),)
-        if run.table.name in names:
+    def _columns(self, problem: Problem) -> list[str]:
+        assert problem.table
+        names = self.columns or (problem.table.name.replace("_200", "_12"),)
+        if problem.table.name in names:
             raise InputError("Set method.columns to the table's columns of earlier scores, such as [valid_12].")
-        return [run.table.column(name).name for name in names]
+        return [problem.table.column(name).name for name in names]
 
     def _hits(
-        self, run: Run, rules: dict[str, Diversity], cells: list[Architecture], early: np.ndarray, final: np.ndarray
+        self,
+        problem: Problem,
+        rules: dict[str, Diversity],
+        cells: list[Architecture],
+        early: np.ndarray,
+        final: np.ndarray,
     ) -> dict[str, list[float]]:
         """For k from 1 to `picks`, the share of pools whose best is among the first k picks."""
-        rng = np.random.default_rng([_POOLS, run.settings.seed])
+        rng = np.random.default_rng([_POOLS, problem.settings.seed])
         hits = {name: np.zeros(self.picks) for name in rules}
         for _ in range(self.draws):
             pool = rng.choice(len(cells), self.pool, replace=False)

@@ -1,4 +1,4 @@
-"""The files that outlive lnas: the architecture, and a model that loads with PyTorch or ONNX Runtime alone."""
+"""Model files that outlive lnas, and load with PyTorch or ONNX Runtime alone."""
 
 import copy
 import io
@@ -15,14 +15,18 @@ import torch
 from torch import Tensor, nn
 
 from lnas.core import storage
-from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.data.base import Split
+from lnas.data.batches import Batches
 from lnas.data.preprocessing import Entrance, Preprocessing
+from lnas.data.views import Sample
 from lnas.nn.network import Network
 from lnas.nn.vote import Vote
 from lnas.training.checkpoints import fingerprint
 
 PT2, ONNX = "model.pt2", "model.onnx"
+CHECKED_IMAGES = 64
+"""Each export is compared with the tested model on this many real images."""
 Runner = Callable[[Tensor], Tensor]
 
 
@@ -35,9 +39,18 @@ class Reference(NamedTuple):
     """As a share of the image's largest logit, or of 1."""
 
 
-def write_architecture(folder: Path, result: dict[str, Any]) -> None:
-    if "architecture" in result:
-        storage.write(folder / "architecture.json", Architecture.parse(result["architecture"]).to_json())
+def reference_of(tested: nn.Module, split: Split, batch_size: int, device: torch.device) -> Reference:
+    tested.to(device).eval()
+    batches = Batches(Sample(split, CHECKED_IMAGES), batch_size, train=False, device=device)
+    with torch.no_grad():
+        inputs, logits = zip(*((images.cpu(), tested(images).cpu()) for images, _ in batches), strict=True)
+    tested.cpu()
+    return Reference(torch.cat(inputs), torch.cat(logits), tolerance_on(device))
+
+
+def tolerance_on(device: torch.device) -> float:
+    """A GPU's convolutions round their inputs to ten bits."""
+    return 1e-3 if device.type == "cpu" else 2e-2
 
 
 def wants_onnx(setting: bool | str) -> bool:
@@ -68,16 +81,11 @@ def write_model(
         for name in (PT2, ONNX):
             (folder / name).unlink(missing_ok=True)
     about["exports"] = {name: check for name, check in before.get("exports", {}).items() if (folder / name).exists()}
-    entrance, failures, expected = preprocessing.entrance(), [], cache(reference)
-    program = cache(lambda: _program(model, entrance, preprocessing.shape))
+    failures, expected, program = [], cache(reference), cache(lambda: trace(model, preprocessing))
     for name in names:
         if name not in about["exports"]:
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    content, runner = _FORMATS[name](program())
-                check = _compare(runner, expected(), entrance, isinstance(model, Vote))
-                storage.write(folder / name, content)
-                about["exports"][name] = check
+                about["exports"][name] = write_file(folder / name, model, preprocessing, expected(), program())
             except Exception as error:  # Exporters raise what they like, and none of it may cost the result.
                 failures.append(f"{name} was not written: {_reason(error)}")
     if about != before:
@@ -89,14 +97,31 @@ def write_model(
     return failures
 
 
-def _program(model: nn.Module, entrance: Entrance | None, shape: tuple[int, ...]) -> torch.export.ExportedProgram:
+def write_file(
+    path: Path,
+    model: nn.Module,
+    preprocessing: Preprocessing,
+    reference: Reference,
+    program: torch.export.ExportedProgram,
+) -> dict[str, Any]:
+    """In the format of its suffix, and only if it computes what the reference has. Returns that comparison."""
+    with warnings.catch_warnings(action="ignore"):
+        content, runner = FORMATS[path.suffix.lower()](program)
+    comparison = _compare(runner, reference, preprocessing.entrance(), isinstance(model, Vote))
+    storage.write(path, content)
+    return comparison
+
+
+def trace(model: nn.Module, preprocessing: Preprocessing) -> torch.export.ExportedProgram:
+    entrance = preprocessing.entrance()
     model = copy.deepcopy(nn.Sequential(entrance, model) if entrance else model).cpu().eval().requires_grad_(False)
     for network in model.modules():
         if isinstance(network, Network):
             network.auxiliary = network.tap = None
     # The file keeps its example, which therefore is none of the user's images.
     batch = torch.export.Dim("batch", min=1)
-    program = torch.export.export(model, (torch.zeros(2, *shape),), dynamic_shapes=({0: batch},))
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.export.export(model, (torch.zeros(2, *preprocessing.shape),), dynamic_shapes=({0: batch},))
     for node in list(program.graph.nodes):
         node.meta.pop("stack_trace", None)  # It would ship this machine's paths with the model.
         if node.target is torch.ops.aten._assert_tensor_metadata.default:  # Each cast asserts that it is on the CPU.
@@ -124,7 +149,7 @@ def _as_onnx(program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
     return content, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
 
 
-_FORMATS = {PT2: _as_pt2, ONNX: _as_onnx}
+FORMATS = {".pt2": _as_pt2, ".onnx": _as_onnx}
 
 
 def _compare(runner: Runner, reference: Reference, entrance: Entrance | None, votes: bool) -> dict[str, Any]:

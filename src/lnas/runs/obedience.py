@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Iterator
-from functools import reduce
-from typing import Any
 
-from lnas.cli.job import Job
 from lnas.core.errors import InputError
 from lnas.engine.executor import UNSUITED
-from lnas.methods.base import Given, Method
+from lnas.methods.base import Given, Search
 from lnas.methods.candidates import CandidateSearch
-from lnas.methods.compare import Compare
-from lnas.methods.context import Run
-from lnas.methods.studies import Study
+from lnas.methods.naswot import Naswot
+from lnas.methods.problem import Problem
 from lnas.methods.supernet_search import FirstOrderDarts, ShapleyNas, SupernetSearch
+from lnas.runs.config import at
+from lnas.runs.request import Request
+from lnas.studies.base import Study
+from lnas.studies.compare import Compare
 
+Method = Search | Study
 log = logging.getLogger(__name__)
 
 _IDLE_IN_TRAINER = {
@@ -31,92 +32,97 @@ _OF_OTHER_METHODS = {
     FirstOrderDarts: ("pnas.", "shapley."),
     CandidateSearch: ("shapley.", "darts."),
     Given: ("shapley.", "darts.", "pnas.", "search.", "trainer."),
+    Search: ("shapley.", "darts.", "pnas."),
 }
 
 
-def require_obeyed(job: Job, method: Method, run: Run) -> None:
+def require_obeyed(request: Request, method: Method, problem: Problem) -> None:
     """A stored run's settings were accepted when it started, so only those that were typed now are questioned."""
-    is_engine = run.data.modality == "images" and run.cluster.device.type == "cpu"
-    if run.settings.compile is True and not (is_engine and run.settings.hardware.is_32_bit):
+    is_engine = problem.data.modality == "images" and problem.cluster.device.type == "cpu"
+    if problem.settings.compile is True and not (is_engine and problem.settings.hardware.is_32_bit):
         raise InputError(UNSUITED)
-    is_new = not (job.resumes or job.source)
-    asked = [(key, why) for key, why in _unobeyed(method, run) if is_new or key in job.typed]
+    is_new = not (request.resumes or request.source)
+    asked = [(key, why) for key, why in _unobeyed(method, problem) if is_new or key in request.typed]
     # An experiment holds settings for its own method, and stays usable with any other.
-    asked += [(key, why) for key, why in _unobeyed_if_typed(method, run) if key in job.typed]
+    asked += [(key, why) for key, why in _unobeyed_if_typed(method, problem) if _is_asked(request, key)]
     # Where the setting that turns another off is typed too, as in a sweep over it, that is what was asked for.
-    dormant = [] if job.resumes else [each for each in _dormant(run) if each[0] in job.typed]
-    asked += [(key, why) for key, switch, why in dormant if switch not in job.typed]
+    dormant = [] if request.resumes else [each for each in _dormant(method, problem) if each[0] in request.typed]
+    asked += [(key, why) for key, switch, why in dormant if switch not in request.typed]
     if asked:
-        raise InputError("\n".join(f"{key}={_value(job, key)} cannot be obeyed: {why}." for key, why in asked))
+        raise InputError("\n".join(f"{key}={at(request.config, key)} cannot be obeyed: {why}." for key, why in asked))
     for key, _, why in dormant:
         log.warning(f"{key} has no part in this run: {why}.")
     # One command may serve several methods, as in a sweep, so these are named and not refused.
     sections = next((sections for kind, sections in _OF_OTHER_METHODS.items() if isinstance(method, kind)), ())
-    if is_new and (idle := [key for key in job.typed if key.startswith(sections)]):
+    if is_new and (idle := [key for key in request.typed if key.startswith(sections)]):
         log.warning(f"Settings of another method have no part in this run: {', '.join(idle)}.")
 
 
-def _unobeyed(method: Method, run: Run) -> Iterator[tuple[str, str]]:
-    s, trainer, on_cpu = run.settings, run.settings.trainer, run.cluster.device.type == "cpu"
+def _is_asked(request: Request, key: str) -> bool:
+    return key in request.typed and bool(at(request.config, key))
+
+
+def _unobeyed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
+    settings, trainer, on_cpu = problem.settings, problem.settings.trainer, problem.cluster.device.type == "cpu"
     yield from ((f"trainer.{name}", why) for name, why in _IDLE_IN_TRAINER.items() if trainer.get(name))
     for name in ("min_epochs", "min_steps"):
         if trainer.get(name) and not trainer.get("max_time"):
             yield f"trainer.{name}", "only trainer.max_time ends a search early. Set trainer.max_epochs"
-    if trainer.get("sync_batchnorm") and on_cpu and run.cluster.world > 1:
+    if trainer.get("sync_batchnorm") and on_cpu and problem.cluster.world_size > 1:
         yield "trainer.sync_batchnorm", "PyTorch does that only on GPUs"
-    if trainer.get("gradient_clip_algorithm") and not s.search.clip and not trainer.get("gradient_clip_val"):
+    if trainer.get("gradient_clip_algorithm") and not settings.search.clip and not trainer.get("gradient_clip_val"):
         yield "trainer.gradient_clip_algorithm", "search.clip=0 turns clipping off"
-    if on_cpu and s.hardware.precision in (16, "16-mixed"):
+    if on_cpu and settings.hardware.precision in (16, "16-mixed"):
         yield "hardware.precision", "on a CPU, Lightning has only bf16-mixed"
-    if isinstance(method, SupernetSearch) and s.search.auxiliary_weight and s.screen.size == 1:
+    if isinstance(method, SupernetSearch) and settings.search.auxiliary_weight and settings.screen.size == 1:
         yield "search.auxiliary_weight", "a supernet has no auxiliary head"
-    if run.data.modality == "graphs":
+    if problem.data.modality == "graphs":
         for section in ("search", "retrain"):
-            names = [name for name in ("cutout", "jitter", "auxiliary_weight") if getattr(getattr(s, section), name)]
+            names = [
+                name for name in ("cutout", "jitter", "auxiliary_weight") if getattr(getattr(settings, section), name)
+            ]
             yield from ((f"{section}.{name}", "it is for images") for name in names)
-    if s.export.onnx is True and (why := _no_export(method, run)):
+    if problem.looks_up and not method.needs_data and settings.metric not in ("auto", "accuracy"):
+        yield "metric", "a table holds only accuracies"
+    if settings.export.onnx is True and (why := _no_export(method, problem)):
         yield "export.onnx", why
 
 
-def _unobeyed_if_typed(method: Method, run: Run) -> Iterator[tuple[str, str]]:
-    if run.settings.screen.size > 1 and isinstance(method, CandidateSearch | Given):
+def _unobeyed_if_typed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
+    if problem.settings.screen.size > 1 and isinstance(method, CandidateSearch | Naswot | Given):
         yield "screen.size", "a screen checks a supernet's choice, and this method has none"
-    if run.settings.evaluator.queries and isinstance(method, SupernetSearch | Given):
-        yield "evaluator.queries", "this method evaluates no candidates"
-    if run.settings.evaluator.score and not run.table:
+    if not isinstance(method, CandidateSearch | Study):
+        yield "evaluator.queries", "this method has no such limit on its candidates"
+    if problem.settings.evaluator.score and not problem.table:
         yield "evaluator.score", "it names a column of evaluator.path, which is not set"
-    if run.settings.export.pt2 and (why := _no_export(method, run)):
+    if problem.settings.export.pt2 and (why := _no_export(method, problem)):
         yield "export.pt2", why
-    if run.settings.search.image_size and run.data.modality == "graphs":
+    if problem.settings.search.image_size and problem.data.modality == "graphs":
         yield "search.image_size", "it is for images"
 
 
-def _no_export(method: Method, run: Run) -> str | None:
-    if run.data.modality == "graphs":
+def _no_export(method: Method, problem: Problem) -> str | None:
+    if problem.data.modality == "graphs":
         return "models of graphs are not exported"
-    if run.settings.retrain.epochs == 0:
+    if problem.settings.retrain.epochs == 0:
         return "retrain.epochs=0 trains no model"
     if isinstance(method, Study) and not isinstance(method, Compare):
         return "a study delivers no model. Retrain its cell with architecture=<its folder>"
     return None
 
 
-def _dormant(run: Run) -> Iterator[tuple[str, str, str]]:
+def _dormant(method: Method, problem: Problem) -> Iterator[tuple[str, str, str]]:
     """Each setting that another one turns off, with that other one and the reason."""
-    s = run.settings
-    if s.screen.size == 1:
+    settings = problem.settings
+    if settings.screen.size == 1:
         yield "screen.epochs", "screen.size", "a screen needs screen.size above 1"
-    if s.shortlist.size == 1:
+    if settings.shortlist.size == 1:
         for name in ("combine", "selection"):
             yield f"shortlist.{name}", "shortlist.size", "a shortlist needs shortlist.size above 1"
-    if not s.budget:
+    if not settings.budget:
         yield "budget.cut", "budget.params", "there is no budget to meet"
-    if s.trainer.get("max_epochs"):
+    if settings.trainer.get("max_epochs"):
         yield "search.steps", "trainer.max_epochs", "it counts only where trainer.max_epochs is null"
-    if s.shapley.sampling == "exact":
+    if isinstance(method, ShapleyNas) and method.sampling == "exact":
         for name in ("permutations", "threshold", "reach", "pooling"):
             yield f"shapley.{name}", "shapley.sampling", "shapley.sampling=exact scores every coalition"
-
-
-def _value(job: Job, key: str) -> Any:
-    return reduce(dict.__getitem__, key.split("."), job.config)

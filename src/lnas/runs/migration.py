@@ -4,6 +4,11 @@ from typing import Any
 
 FORMAT = 2
 """Of `config.yaml`."""
+_STUDIES = {
+    "lnas.methods.compare": "lnas.studies.compare",
+    "lnas.methods.rank_study": "lnas.studies.ranks",
+    "lnas.methods.studies": "lnas.studies.pnas",
+}
 
 
 def migrate(config: dict[str, Any], version: object) -> dict[str, Any]:
@@ -22,6 +27,12 @@ def _from_first(config: dict[str, Any]) -> None:
         space["stem"] = "either"
     if retrain["cells"] == "auto" and (config["budget"]["params"] or config["budget"]["macs"]):
         retrain["cells"] = None  # A budget then began to cut from the largest depth, whatever the data.
+    config["metric"] = "auto" if config["data"]["_target_"] == "lnas.data.graphs.Ppi" else "accuracy"
+    old_module, _, name = config["method"]["_target_"].rpartition(".")
+    if module := _STUDIES.get(old_module):
+        config["method"]["_target_"] = f"{module}.{name}"
+    if module == "lnas.studies.pnas":
+        config["method"]["search"] = {"_target_": "lnas.methods.divs_pnas.DivsPnas"}
     for method in (config["method"], config["method"].get("search", {})):
         if method.get("_target_", "").endswith(".DivsEvolution"):
             method["surrogate"] = "counts"

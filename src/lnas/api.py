@@ -1,0 +1,133 @@
+"""The way in. Each call becomes a Request, which `carry_out` takes to `lnas.pipeline`. So does the command line's."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities.seed import isolate_rng
+
+from lnas import pipeline
+from lnas.core.architecture import Architecture
+from lnas.methods.base import Search
+from lnas.result import Result
+from lnas.runs import build, folders, keywords
+from lnas.runs.launch import launch
+from lnas.runs.obedience import require_obeyed
+from lnas.runs.request import Request
+from lnas.spaces.base import Space
+from lnas.studies.base import Study
+from lnas.training.watchers import Loggers
+
+
+def search(
+    data: Any,
+    space: str | Space | None = None,
+    method: str | Search | Study | None = None,
+    budget: Any = None,
+    seed: int = 0,
+    folder: str | Path | None = None,
+    *,
+    architecture: str | Path | Architecture | None = None,
+    callbacks: Sequence[pl.Callback] = (),
+    logger: Loggers = None,
+    **settings: Any,
+) -> Result:
+    """Search for an architecture, retrain it, test it and export it.
+
+    Args:
+        data: A folder or an `.npz` file, `(images, labels)` as arrays or tensors, a Dataset or a LightningDataModule.
+            To set how it is read or augmented, give a `Folder`, `Npz` or `Arrays`.
+        space: `darts` (the default), `nb201`, `pnas`, `dense`, `mobilenet` or `gnn`, each at a size that a CPU
+            searches in minutes. An object such as `DartsSpace(channels=8)` is taken as it is.
+        method: `shapley` (the default), `darts`, `pnas`, `divs_evolution`, `regularised`, `random`, `naswot` or
+            `compare`, or an object with its settings, such as `ShapleyNas(permutations=48)`.
+        budget: Hard limits on the deployed network, such as `{"params": "50k"}`.
+        seed: Of the search and the training. The data's splits have their own.
+        folder: Where the run is kept, by default a new one under `outputs/`. The same call on the same folder
+            continues an interrupted run, or returns a finished one. Other data or settings are refused.
+        architecture: Retrain this one and skip the search: a published name, a file, a run's folder or its text.
+        callbacks: Lightning callbacks, for the supernet's training and the retraining.
+        logger: Lightning loggers, or a function such as `CSVLogger` that makes one for each stage.
+        **settings: The fields of `Settings`, as in `metric="auc"` or `retrain={"epochs": 50}`.
+
+    Returns:
+        The architecture, its metrics and the trained model.
+
+    Raises:
+        InputError: For wrong data or settings, before anything trains.
+    """
+    settings |= {"seed": seed} | ({} if budget is None else {"budget": budget})
+    objects = keywords.objects_of(data, space, method, architecture, callbacks, logger, settings)
+    request = Request(keywords.config_of(objects), _or_new(folder), typed=keywords.typed(settings), objects=objects)
+    return carry_out(request.continued())
+
+
+def carry_out(request: Request) -> Result:
+    """Check everything, record the run, and finish it."""
+    if (ranks := build.ranks_to_start(request)) > 1:
+        launch(partial(carry_out, request), ranks, request.folder)
+        return Result.open(request.folder, request.objects)
+    # A run seeds the global generators, which a notebook's next cell should not notice.
+    with isolate_rng(include_cuda=False), torch.enable_grad():
+        method, problem = build.prepare(request)
+        require_obeyed(request, method, problem)
+        with folders.claimed(problem.store, is_new=not request.resumes):
+            if isinstance(method, Study):
+                method.check(problem)
+                folders.record(request, problem)
+                summary = method.run(problem)
+            else:
+                pipeline.check(method, problem)
+                folders.record(request, problem)
+                summary = pipeline.run(method, problem)
+    problem.cluster.leave()
+    return Result.of(summary, problem.store.folder, request.objects)
+
+
+def load(folder: str | Path, *, data: Any = None, space: Space | None = None) -> Result:
+    """Open a finished run of either interface and any release.
+
+    A run's settings name Python classes, which this imports. Open only runs whose source you trust.
+
+    Args:
+        folder: The run's.
+        data: Needed only for a model whose transforms are code in a Dataset or LightningDataModule given from Python.
+        space: Needed only if the run's space, or one of its operations, cannot be imported by its name.
+    """
+    return Result.open(Path(folder).expanduser().absolute(), keywords.given(data=data, space=space))
+
+
+def resume(folder: str | Path, data: Any = None, **changes: Any) -> Result:
+    """Continue a run of either interface with the settings that it stored.
+
+    Args:
+        folder: The run's.
+        data: Needed if it was given in memory, or has moved.
+        **changes: `hardware`, `compile`, `progress`, `export`, `callbacks` and `logger` may change. Give `space` or
+            `method` again if they cannot be imported by their names.
+    """
+    wanted, objects = keywords.changes_of(data, changes)
+    request = Request.resumed(Path(folder).expanduser().absolute(), wanted, keywords.typed(wanted))
+    return carry_out(request.with_objects(objects))
+
+
+def reuse(source: str | Path, data: Any = None, folder: str | Path | None = None, **changes: Any) -> Result:
+    """Make another model from a finished search, in a new folder.
+
+    Args:
+        source: The folder of the run whose search and settings are taken over.
+        data: Needed if it was given in memory, or has moved.
+        folder: As for `search`.
+        **changes: Those of `resume`, and also `budget`, `retrain`, `screen` and `shortlist`.
+    """
+    wanted, objects = keywords.changes_of(data, changes)
+    request = Request.reused(Path(source).expanduser().absolute(), wanted, keywords.typed(wanted), _or_new(folder))
+    return carry_out(request.with_objects(objects).continued())
+
+
+def _or_new(folder: str | Path | None) -> Path:
+    return Path(folder or f"outputs/{datetime.now():%Y-%m-%d_%H-%M-%S-%f}").expanduser().absolute()

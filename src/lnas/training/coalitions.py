@@ -1,0 +1,57 @@
+"""The games that a frozen supernet plays: a coalition's worth is its performance with only those players."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lnas.core.shapley import Game, Games
+from lnas.data.base import Batch
+from lnas.engine.executor import Coalition
+from lnas.training.supernet import SupernetModule
+
+
+class Scorer:
+    """`coalitions` comes from `Executor.scoring`. `images` counts the work that its games have done."""
+
+    def __init__(
+        self,
+        module: SupernetModule,
+        coalitions: Callable[[Any], Coalition],
+        smoothing: float | None,
+        renormalise: bool,
+    ) -> None:
+        self.module, self.coalitions, self.gates = module, coalitions, module.supernet.gates()
+        self.worth = partial(module.objective.worth, smoothing=smoothing)
+        self.factors = module.supernet.renormaliser() if renormalise else np.asarray
+        self.images = 0
+
+    def game(self, batch: Batch) -> Game:
+        """On one batch. It skips absent players and reuses the last coalition's work."""
+        inputs, labels = batch
+        outputs_of = self.coalitions(inputs)
+
+        def worth(present: np.ndarray) -> Tensor:
+            self.images += len(labels)
+            return self.worth(outputs_of(self.factors(present)), labels)
+
+        return worth
+
+    def games(self, batches: Sequence[Batch]) -> Games:
+        """One for each batch, all in one pass, in which each image's gates are set by its own game's coalition."""
+        if len(batches) == 1:
+            game = self.game(batches[0])
+            return lambda _, present: [game(present[0])]
+        inputs, labels = map(torch.stack, zip(*batches, strict=True))
+        return partial(self._side_by_side, inputs, labels)
+
+    def _side_by_side(self, inputs: Tensor, labels: Tensor, playing: np.ndarray, present: np.ndarray) -> list[float]:
+        size = labels.shape[1]
+        self.images += len(playing) * size
+        factors = np.array([self.factors(coalition) for coalition in present])[:, self.module.supernet.owners]
+        gates = (self.gates * torch.from_numpy(factors).to(self.gates)).repeat_interleave(size, 0).T
+        outputs = self.module.executor(inputs[playing].flatten(0, 1), gates)[0]
+        return list(torch.vmap(self.worth)(outputs.unflatten(0, (len(playing), -1)), labels[playing]).tolist())
