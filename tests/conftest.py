@@ -46,10 +46,11 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     folders = (tmp_path / f"run{number}" for number in range(1000))
 
-    def call(*parts, folder=None):
+    def call(*parts, folder=None, bare=False):
         folder = folder or next(folders)
         arguments = [word for part in parts for word in (part.split() if isinstance(part, str) else part)]
-        monkeypatch.setattr(sys, "argv", ["lnas", *arguments, f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"])
+        arguments += [] if bare else [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
+        monkeypatch.setattr(sys, "argv", ["lnas", *arguments])
         status = 0
         try:
             main()

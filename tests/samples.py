@@ -151,6 +151,28 @@ SEARCH = (
 )
 RETRAIN = "retrain.epochs=1 retrain.channels=4 retrain.cells=3 retrain.subsample=0.2"
 TINY = f"{SEARCH} {RETRAIN}"
+QUICK = {"progress": False, "export": {"pt2": False, "report": False}, "hardware": {"accelerator": "cpu"}}
+
+
+def tiny_search(data, **changes):
+    """TINY in the NAS-Bench-201 space, from Python."""
+    import lnas
+    from lnas.spaces.nb201 import NB201Space
+
+    settings = QUICK | {
+        "space": NB201Space(channels=4, cells=3),
+        "method": lnas.ShapleyNas(permutations=2),
+        "trainer": {"max_epochs": 2, "limit_train_batches": 2},
+        "search": {"valid_fraction": 0.2},
+        "retrain": {"epochs": 1, "channels": 4, "cells": 3, "subsample": 0.2},
+    }
+    return lnas.search(data, **settings | changes | {"hardware": QUICK["hardware"] | changes.get("hardware", {})})
+
+
+def stored_run(name, folder):
+    """As release 0.2 wrote it."""
+    shutil.unpack_archive(Path(__file__).parent / "stored" / f"{name}.tar.xz", folder / name, filter="data")
+    return folder / name
 
 
 def write_npz(path, shape=(8, 8, 3), classes=3, count=60):

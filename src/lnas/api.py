@@ -8,10 +8,10 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.utilities.seed import isolate_rng
 
 from lnas import pipeline
 from lnas.core.architecture import Architecture
+from lnas.data.transforms import own_randomness
 from lnas.methods.base import Search
 from lnas.result import Result
 from lnas.runs import build, folders, keywords
@@ -72,7 +72,7 @@ def carry_out(request: Request) -> Result:
         launch(partial(carry_out, request), ranks, request.folder)
         return Result.open(request.folder, request.objects)
     # A run seeds the global generators, which a notebook's next cell should not notice.
-    with isolate_rng(include_cuda=False), torch.enable_grad():
+    with own_randomness(), torch.enable_grad():
         method, problem = build.prepare(request)
         require_obeyed(request, method, problem)
         with folders.claimed(problem.store, is_new=not request.resumes):

@@ -26,15 +26,15 @@ STORED = Path(__file__).parents[1] / "stored"
 @pytest.mark.parametrize(("method", "ranks"), [*((method, 1) for method in soak.METHODS), ("shapley", 2)])
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, method, ranks):
     settings, whole = [*soak.METHODS[method], f"trainer.devices={ranks}"], tmp_path / "whole"
-    seconds = soak.finish([*settings, f"hydra.run.dir={whole}"], whole)
+    seconds = soak.finish([*settings, f"hydra.run.dir={whole}"], whole, soak.FORKED)
     # A run on a machine that has become less busy may finish before it is killed.
     for share in (0.55, 0.3, 0.1, 0):
         cut = tmp_path / f"cut{share}"
-        if soak.kill([*settings, f"hydra.run.dir={cut}"], cut, share * seconds, in_write=method == "shapley"):
+        if soak.kill([*settings, f"hydra.run.dir={cut}"], cut, share * seconds, method == "shapley", soak.FORKED):
             break
     moved = cut.rename(tmp_path / "moved")
     assert not (moved / "result.json").exists()
-    soak.finish([f"resume={moved}"], moved)
+    soak.finish([f"resume={moved}"], moved, soak.FORKED)
     assert soak.outcome(moved) == soak.outcome(whole)
 
 

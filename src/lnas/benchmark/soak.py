@@ -1,12 +1,13 @@
 """Kills runs at random moments, resumes them and compares the results: `python -m lnas.benchmark.soak`."""
 
 import argparse
+import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -39,33 +40,49 @@ METHODS = {
 }
 """A run of a second or two for each method, with shuffling and augmentation on."""
 
+FRESH = multiprocessing.get_context("spawn")
+"""A new interpreter for each run, with other addresses and another seed for its hashes."""
+FORKED = multiprocessing.get_context("forkserver")
+"""For the tests, which cannot spare the seconds that each interpreter takes to import torch."""
+FORKED.set_forkserver_preload(["lnas.run", "lnas.api", "lnas.engine.program", "sklearn.datasets", __name__])
 
-def _start(arguments: list[str], folder: Path) -> subprocess.Popen[bytes]:
-    """A new interpreter each time, with other addresses and another seed for its hashes."""
-    command = [sys.executable, "-m", "lnas.run", *arguments]
-    process = subprocess.Popen(command, cwd=folder.parent, stdout=subprocess.DEVNULL, start_new_session=True)
-    while process.poll() is None and not (folder / "config.yaml").exists():
+
+def _command(arguments: list[str], directory: Path) -> None:
+    from lnas.run import main
+
+    os.chdir(directory)
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.argv = ["lnas", *arguments]
+    main()
+
+
+def _start(arguments: list[str], folder: Path, context: Any) -> BaseProcess:
+    process = context.Process(target=_command, args=(arguments, folder.parent))
+    process.start()
+    while process.is_alive() and not (folder / "config.yaml").exists():
         time.sleep(0.002)
     return process
 
 
-def finish(arguments: list[str], folder: Path) -> float:
+def finish(arguments: list[str], folder: Path, context: Any = FRESH) -> float:
     """Run to the end, and return the seconds from the run's start to its result."""
-    process, started = _start(arguments, folder), time.time()
-    if process.wait():
-        raise RuntimeError(f"The run in {folder} ended with status {process.returncode}.")
+    process, started = _start(arguments, folder, context), time.time()
+    process.join()
+    if process.exitcode:
+        raise RuntimeError(f"The run in {folder} ended with status {process.exitcode}.")
     return (folder / "result.json").stat().st_mtime - started
 
 
-def kill(arguments: list[str], folder: Path, delay: float, in_write: bool) -> bool:
+def kill(arguments: list[str], folder: Path, delay: float, in_write: bool, context: Any = FRESH) -> bool:
     """SIGKILL all ranks after `delay`, or at the next checkpoint write after it. False if the run finished first."""
-    process = _start(arguments, folder)
+    process = _start(arguments, folder, context)
     time.sleep(delay)
-    while in_write and process.poll() is None and not any(folder.glob("checkpoints/.*.partial")):
+    while in_write and process.is_alive() and not any(folder.glob("checkpoints/.*.partial")):
         pass
-    if process.poll() is None:
+    if process.pid and process.is_alive():
         os.killpg(process.pid, 9)
-    process.wait()
+    process.join()
     with FileLock(folder / ".lock"):  # Free once rank 0 is gone.
         return not (folder / "result.json").exists()
 

@@ -81,7 +81,7 @@ class Adapted(ImageData):
         train = splits["train"]
         if isinstance(self._loaders["train"].sampler, loading.WeightedRandomSampler):
             self.warn("lnas orders the training images itself, so the sampler's weights only tell which ones to use.")
-        if self.transform and self.transform.kept == "nowhere":
+        if self.transform and self.transform.kept == "nowhere" and train.files is not None and any(train.files):
             self.warn(
                 "How the data module makes a tensor from a file could not be traced, so lnas.predict will refuse this "
                 "model, and the exports take the dataset's own tensors. Put each step into the dataset's `transform`."

@@ -56,7 +56,7 @@ class EveryEpoch(pl.callbacks.Checkpoint):
         if trainer.is_global_zero:
             storage.write_csv(self.metrics, module.history)
         self.was_stopped = trainer.should_stop
-        trainer.save_checkpoint(self.checkpoint)
+        trainer.save_checkpoint(self.checkpoint, weights_only=False)
 
     def state_dict(self) -> dict[str, Any]:
         return {"was_stopped": self.was_stopped}

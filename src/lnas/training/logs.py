@@ -12,6 +12,7 @@ _CHOSEN_ALREADY = (
     "It is recommended to use `self.log.*sync_dist",
     "The `srun` command is available",
     "Experiment logs directory .* exists and is not empty",
+    "`broadcast_buffers` is deprecated",  # PyTorch 2.11 lacks its successor.
     r".*isinstance\(treespec, LeafSpec\)",
 )
 """Advice on what lnas has chosen on purpose. Every other warning reaches the user."""
