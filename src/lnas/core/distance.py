@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 
 @settings
 class Diversity:
+    """The distance between architectures, and how far apart a diverse selection keeps them."""
+
     delta: NonNegative | Literal["auto"] = "auto"
     """δ: a candidate within this distance of a selected one is passed over. 0 gives top-M.
 

@@ -170,5 +170,5 @@ def exact_values(worths: np.ndarray) -> ShapleyValues:
 
 
 def exact_shapley_values(game: Game, n_players: int) -> ShapleyValues:
-    """By enumerating all coalitions, for at most MAX_EXACT_PLAYERS players."""
+    """By enumerating all coalitions, for at most 16 players."""
     return exact_values(coalition_worths(game, n_players, range(1 << n_players)))

@@ -61,7 +61,9 @@ class Summary(Record):
     architecture: StoredArchitecture | None = None
     """For a vote, its best member."""
     channels: int | None = None
+    """The width of the deployed network."""
     cells: int | None = None
+    """Its depth."""
     params: int | None = None
     """Of the deployed network, which has no auxiliary head. A vote's members are summed."""
     macs: int | None = None
@@ -83,6 +85,7 @@ class Summary(Record):
     majority: float | None = None
     """The share of the largest class in the test split, or without one in the validation split."""
     top5: float | None = None
+    """On the test split."""
     classes: list[str] | None = None
     """The name of each output."""
     confusion: list[list[int]] | None = None
@@ -96,6 +99,7 @@ class Summary(Record):
     world_size: int = 1
     """The processes that ran the search."""
     search_seconds: float = 0.0
+    """With a screen, if there was one."""
     alpha: list[float] | None = None
     """A supernet's final weights, in the order of `space.candidates.edges`."""
     work: dict[str, Any] | None = None
@@ -111,11 +115,14 @@ class Summary(Record):
     screen: list[Trial] | None = None
     """The cells of a screen. The first is the supernet's own choice."""
     shortlist: list[Member] | None = None
+    """Each member, and whether it was `kept`."""
 
     tables: dict[str, list[dict[str, Any]]] = {}
     """A study's tables, by title."""
     conclusion: str = ""
+    """A study's verdict."""
     comparison: dict[str, list[float]] | None = None
+    """For a study's figures, as are the next three."""
     ranks: dict[str, Any] | None = None
     map: dict[str, Any] | None = None
     scores_by_level: dict[str, list[list[list[float]]]] | None = None

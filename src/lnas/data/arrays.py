@@ -66,6 +66,7 @@ class Arrays(UserImages):
     valid: tuple[Any, Any] | None = Field(default=None, kw_only=True)
     """(images, labels). Without it, training images are held out."""
     given_test: tuple[Any, Any] | None = Field(default=None, kw_only=True, alias="test")
+    """(images, labels). Without it, a fifth of the images is set aside."""
     groups: Any = Field(default=None, kw_only=True)
     """A value for each training image. Images with equal values stay in one split."""
     classes: Any = Field(default=None, kw_only=True)

@@ -35,13 +35,19 @@ Level = Annotated[int, Field(ge=1)] | Annotated[int, Field(le=-1)]
 
 @configurable
 class Folder(UserImages):
+    """Image files, in one folder for each class or beside a table of labels. docs/data.md has the layouts."""
+
     path: Location = None
     _: KW_ONLY
     memory_mb: Natural = 1024
+    """Decoded images beyond this are streamed from their files."""
     labels: Annotated[list[Path] | Off | None, _SEVERAL] = None
+    """A CSV file of file names and labels, or several. None looks in `path`, and False uses the folders."""
     label_column: Annotated[list[Annotated[str, AS_TEXT]] | None, _COLUMNS] = None
     groups: str | Off | None = None
+    """What stays in one split: a column of the labels, `folder`, or a regular expression for file names."""
     level: Annotated[list[Level] | None, _SEVERAL] = None
+    """The folders that name the classes, where they are nested: 1 is the top, and -1 holds the file."""
 
     def settings(self) -> dict[str, Any] | None:
         settings = super().settings()

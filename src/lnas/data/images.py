@@ -169,9 +169,13 @@ class BuiltInImages(ImageData):
     _: KW_ONLY
     batch_size: BatchSize = 64
     image_size: ImageSize = None
+    """A side, or (height, width). None keeps the shape, and shrinks large images."""
     seed: Natural = 0
+    """Of the splits."""
     flip: bool = False
+    """Whether training mirrors images, which would change the label of a digit or a letter."""
     shift: Shift = 0.125
+    """How far training moves an image, as a share of its side."""
 
     def __post_init__(self) -> None:
         ImageData.__init__(self, self.batch_size, self.image_size, self.seed, self.flip, self.shift)
@@ -183,8 +187,10 @@ class UserImages(BuiltInImages):
 
     _: KW_ONLY
     channels: Count | None = None
+    """None keeps the images' own bands."""
     drop_copies: bool = True
     chosen_kind: TaskSetting = Field(default="auto", alias="task", kw_only=True)
+    """`single_label`, `multi_label` or `regression`. `auto` follows the labels."""
 
 
 class _TaskAsHashed:

@@ -18,6 +18,8 @@ _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", 
 
 @configurable
 class Npz(UserImages):
+    """An archive with `train_images` and `train_labels`, and perhaps the same for `val` and `test`."""
+
     path: Location = None
 
     def load(self) -> Parts:

@@ -29,9 +29,9 @@ class DivsPnas(CandidateSearch, Pnas):
     title = "Divs-PNAS"
 
     blocks: Count = 3
-    """B. The paper has 5."""
+    """B, the levels. The paper has 5."""
     beam: Count = 16
-    """K. The paper has 256."""
+    """K, the cells that are trained at each level after the first. The paper has 256."""
     diversity: Diversity = field(default_factory=Diversity)
     """δ = 0 gives PNAS."""
 

@@ -83,6 +83,7 @@ class DivsEvolution(Evolution):
     title = "Divs-evolution"
 
     surrogate: Literal["paths", "counts"] = "paths"
+    """Whether it sees a cell's paths, or only how many of each operation it has."""
     diversity: Diversity = field(default_factory=Diversity)
 
     def propose(self, history: History, count: int, sampler: Sampler, rng: np.random.Generator) -> list[Architecture]:

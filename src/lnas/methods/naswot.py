@@ -14,7 +14,7 @@ from lnas.methods.problem import Problem
 @settings
 class Naswot(Search):
     """NASWOT (Mellor et al. 2021): scores random architectures without training, by how well their ReLUs tell
-    images apart. It favours wide networks, and ranks far worse than a method that trains."""
+    images apart. The score grows with the number of units, so it favours large cells."""
 
     title = "NASWOT"
     needs_data = True

@@ -54,9 +54,9 @@ class Pnas:
     """The size of a progressive search, as in the paper."""
 
     blocks: Count = 5
-    """B."""
+    """B, the levels."""
     beam: Count = 256
-    """K."""
+    """K, the cells that are trained at each level after the first."""
     proxy_epochs: Count = 20
     surrogate_steps: Count = 200
     """Of the surrogate at each level."""
@@ -88,7 +88,9 @@ class Shortlist:
 
     size: Count = 1
     selection: Literal["diverse", "top", "adaptive"] = "diverse"
+    """`diverse` keeps them δ apart, `top` takes the best by score, and `adaptive` learns from each result."""
     combine: Literal["best", "vote"] = "best"
+    """Keep the best by validation, or let all vote within the one budget."""
     diversity: Diversity = field(default_factory=Diversity)
 
 
@@ -112,9 +114,11 @@ class Settings:
     compile: Compile = "auto"
     """Whether networks run on lnas's engine. True refuses one that it cannot run, and False is eager PyTorch."""
     progress: bool = True
+    """Whether bars and the expected time are shown."""
     trainer: dict[str, Any] = field(default_factory=lambda: {"limit_train_batches": 400, "max_epochs": None})
     """Arguments of Lightning's Trainer, for the search."""
     search: Proxy = field(default_factory=Proxy)
+    """How the supernet or each candidate is trained."""
     evaluator: Evaluating = field(default_factory=Evaluating)
     screen: Screen = field(default_factory=Screen)
     shortlist: Shortlist = field(default_factory=Shortlist)

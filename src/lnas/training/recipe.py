@@ -22,6 +22,7 @@ class Recipe:
     final_learning_rate: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     ramp_epochs: Natural = 0
+    """Over which the rate rises at the start."""
     momentum: Fraction = 0.9
     """For Adam, its first β."""
     weight_decay: NonNegative = 3e-4
@@ -29,16 +30,19 @@ class Recipe:
     """The largest gradient norm. 0 turns clipping off."""
     label_smoothing: Fraction = 0.0
     auxiliary_weight: NonNegative = 0.0
+    """Of the auxiliary head's loss. 0 builds none."""
     drop_path: Fraction = 0.0
     """The chance of dropping an operation's output for an example, reached linearly by the last epoch."""
     cutout: Probability = 0.0
     """The square's side, as a share of the image's."""
     jitter: Probability = 0.0
+    """The strength of colour jitter."""
     batch_size: Annotated[int, Field(ge=1)] | None = None
     """Over all devices. None takes `data.batch_size`."""
     valid_fraction: Fraction = 0.1
     """The share of the training set that is held out, unless the data has a validation split of its own."""
     subsample: Share = 1.0
+    """The share of each class that is used at all."""
     keep_best: bool = False
     """End with the weights of the epoch that validated best, not the last."""
 

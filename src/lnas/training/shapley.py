@@ -31,21 +31,22 @@ class Shapley:
     """The game, its estimator and the step of α."""
 
     warmup_epochs: Natural | None = None
-    """T₁. None takes half the epochs."""
+    """T₁, the epochs before α moves. None takes half of `max_epochs`, or all but two automatic ones."""
     permutations: Count = 24
-    """M."""
+    """M, for each update of α."""
     batch_size: Count = 32
     """The images that score one permutation."""
     threshold: Fraction | None = 0.5
-    """η. None turns truncation off."""
+    """η: a permutation ends once this share of the worth is left. None turns truncation off."""
     reach: Share = 0.4
     """An order also ends once it has removed this share of the operations. The supernet never trained on thinner
     coalitions, and there the credit goes to whatever keeps it alive, which is a pool."""
     momentum: Fraction = 0.8
-    """μ."""
+    """μ, of the Shapley values that α follows."""
     step_size: Positive = 0.1
-    """ε."""
+    """ε, the length of each step of α."""
     sampling: Literal["latin", "independent", "exact"] = "latin"
+    """`latin` removes every player early equally often. `exact` scores all coalitions, of at most 16 players."""
     smoothing: NonNegative | None = None
     """A number makes V the accuracy, blurred this far to lower its variance. With None, V is the likelihood,
     exp(-loss). Every image adds to that, where accuracy hears only those near a boundary."""
