@@ -47,7 +47,7 @@ class Norm(NamedTuple):
     eps: float
 
 
-class Gate(NamedTuple):
+class GateRow(NamedTuple):
     row: int
 
 
@@ -139,8 +139,8 @@ class Value:
     def __iadd__(self, other: "Value") -> "Value":
         return self.become(self + other)
 
-    def __mul__(self, gate: Gate | float) -> "Value":
-        if not isinstance(gate, Gate):
+    def __mul__(self, gate: GateRow | float) -> "Value":
+        if not isinstance(gate, GateRow):
             require(isinstance(gate, float) and gate == 0, "a product")
             return Value(self.trace, [], self.channels, self.sides)
         term = self.plain(clamped=False).copy()
@@ -256,5 +256,5 @@ _RULES: dict[Callable[..., Any], Callable[..., Value]] = {
 }
 
 
-def gate(slot: int) -> Gate:
-    return Gate(UNGATED + 1 + slot)
+def gate(slot: int) -> GateRow:
+    return GateRow(UNGATED + 1 + slot)
