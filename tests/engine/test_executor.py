@@ -110,3 +110,14 @@ def test_an_operation_that_the_engine_lacks_runs_eagerly():
     assert close(Executor(supernet.network)(images, supernet.gates())[0], expected)
     with pytest.raises(InputError, match="gelu"):
         Executor(supernet.network, compile=True)(images, supernet.gates())
+
+
+def test_a_narrow_network_trains_eagerly():
+    """Its strided 1×1 convolutions once ended the process."""
+    torch.manual_seed(0)
+    network = DartsSpace(channels=8, cells=3, blocks=2, partial_channels=4).supernet(task_of((3, 12, 12))).network
+    plain, images = copy.deepcopy(network).double(), torch.rand(10, 3, 12, 12)
+    for _ in range(5):
+        Executor(network, compile=False)(images)[0].square().sum().backward()
+        plain(images.double()).square().sum().backward()
+    assert close(gradient(network), gradient(plain), 2e-2)

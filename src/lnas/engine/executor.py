@@ -1,21 +1,23 @@
-"""The one way that training and scoring run a network: on the tape where that can be done, and else eagerly."""
+"""The one way that training and scoring run a network: on the tape, as a CUDA graph, or else eagerly."""
 
 import gc
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lnas.core.errors import InputError, TooLargeError
 from lnas.core.memory import amount, available
 from lnas.engine import memory
+from lnas.engine.capture import Capture
+from lnas.engine.trust import capture_doubt
 from lnas.nn.cell import Gate, Layer, Memo
 from lnas.nn.network import Network
 
@@ -28,14 +30,20 @@ Coalition = Callable[[np.ndarray], Tensor]
 """Logits on one batch, given a factor for each player's gates: 1 if it is present and 0 if not."""
 
 log = logging.getLogger(__name__)
-UNSUITED = "compile=true, but the engine runs only images, on a CPU, at a precision of 32 bits. Set compile=auto."
+UNSUITED = "compile=true, but the engine runs only images, on one GPU or at 32 bits on a CPU. Set compile=auto."
+LAYOUT = torch.channels_last
+MOST_CAPTURES = 6
+"""That are kept, each with memory of its own. A search needs four."""
+MOST_WASTED = 8
+"""A network or a batch that changes at every step would be captured at every step. After this many, it runs eagerly."""
 
 
 class Executor:
     def __init__(self, network: Network, compile: Compile = "auto") -> None:
         self.network, self.compile = network, compile
-        self.programs: dict[Hashable, Program] = {}
-        self.compile_seconds = 0.0
+        self.programs: dict[Hashable, Any] = {}
+        """A `Program` on a CPU and a `Capture` on a GPU. Clearing it frees their memory."""
+        self.compile_seconds, self._wasted = 0.0, 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A program's views of its buffer would not survive a copy, and it is quick to trace again."""
@@ -43,34 +51,30 @@ class Executor:
 
     def __call__(self, inputs: Any, gates: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """The logits, and in training those of the auxiliary head. `gates` is (gates,) or (gates, examples)."""
-        network = self.network
+        training, gradients = self.network.training, torch.is_grad_enabled()
+        # The engine has no gradient in evaluation mode, and none for the images.
+        if gradients and (not training or getattr(inputs, "requires_grad", False)):
+            return self._eager(inputs, gates)
+        if _is_capturable(inputs):
+            return (self._capture(inputs, gates, training, scores=False) or self._eager)(inputs, gates)
         state = self._start(inputs)
-        training = network.training
         program = None
-        # The tape has no gradient in evaluation mode, and none for the images.
-        if not torch.is_grad_enabled() or (training and not state[1].requires_grad):
+        if not (gradients and state[1].requires_grad):
             program = self._program(state[1], gates is not None, training, training, None)
-        if program:
-            features = program(state[1], gates)
-        else:
-            shape = (-1,) + (1,) * (state[1].dim() - 1)
-            rows = None if gates is None else (gates if gates.dim() == 1 else gates.unflatten(1, shape)).unbind()
-            features = network.features(state, rows)
-        auxiliary = network.auxiliary(features[0]) if network.auxiliary and training else None
-        return network.finish(features[-1], inputs), auxiliary
+        return self._heads(program(state[1], gates) if program else self._features(state, gates), inputs)
 
     def footprint(self, inputs: Any, examples: int, batch: int) -> memory.Footprint:
         """Of a training step on `batch` examples, from `inputs` with a few `examples`. The network must be training."""
         x = self._start(inputs)[1]
-        plan = self._plan((batch, *x.shape[1:]), True, True, True, checked=False) if self._compiles(x) else None
+        plan = self._plan((batch, *x.shape[1:]), True, True, True, checked=False) if self._traces(x) else None
         step = plan.footprint if plan else memory.eager_footprint(self.network, inputs, examples)
         weights = sum(weight.nbytes for weight in self.network.parameters())
         return step._replace(fixed=step.fixed + memory.WEIGHT_COPIES * weights)
 
     def scoring_footprint(self, inputs: Any, batch: int, owners: np.ndarray, batch_statistics: bool) -> int | None:
-        """The engine's buffer for `scoring`, which is held beside the training's. None if the network runs eagerly."""
+        """The engine's buffer for `scoring`, which is held beside the training's. None if it is not on the tape."""
         x = self._start(inputs)[1]
-        if not self._compiles(x):
+        if not self._traces(x):
             return None
         with _frozen(self.network, batch_statistics):
             plan = self._plan((batch, *x.shape[1:]), True, batch_statistics, False, owners, checked=False)
@@ -82,12 +86,14 @@ class Executor:
     ) -> Iterator[Callable[[Any], Coalition]]:
         """Freeze the network and yield a function from a batch to its coalitions. Only the latest batch's may be used.
 
-        Work is skipped for absent players and reused where the last coalition's still holds.
+        Except in a GPU's graph, work is skipped for absent players and reused where the last coalition's still holds.
         """
         weights = gates.detach().cpu().numpy()
         loaded: set[Program] = set()
 
         def coalitions(inputs: Any) -> Coalition:
+            if _is_capturable(inputs) and (capture := self._capture(inputs, gates, batch_statistics, scores=True)):
+                return lambda present: capture(inputs, torch.from_numpy(weights * present[owners]).to(gates.dtype))[0]
             state = self._start(inputs)
             program = self._program(state[1], True, batch_statistics, False, owners)
             if program is None:
@@ -104,6 +110,19 @@ class Executor:
         finally:
             for layer in self.network.layers:
                 vars(layer).pop("memo", None)
+
+    def _eager(self, inputs: Any, gates: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        return self._heads(self._features(self._start(inputs), gates), inputs)
+
+    def _features(self, state: Any, gates: Tensor | None) -> list[Tensor]:
+        shape = (-1,) + (1,) * (state[1].dim() - 1)
+        rows = None if gates is None else (gates if gates.dim() == 1 else gates.unflatten(1, shape)).unbind()
+        return self.network.features(state, rows)
+
+    def _heads(self, features: Sequence[Tensor], inputs: Any) -> tuple[Tensor, Tensor | None]:
+        network = self.network
+        auxiliary = network.auxiliary(features[0]) if network.auxiliary and network.training else None
+        return network.finish(features[-1], inputs), auxiliary
 
     def _eager_coalitions(self, inputs: Any, start: Any, weights: np.ndarray, owners: np.ndarray) -> Coalition:
         network = self.network
@@ -130,20 +149,63 @@ class Executor:
         return coalition
 
     def _start(self, inputs: Any) -> Any:
-        if isinstance(inputs, Tensor) and inputs.dim() == 4 and inputs.is_cpu:
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        if isinstance(inputs, Tensor) and inputs.dim() == 4:
+            inputs = inputs.contiguous(memory_format=self._layout(inputs))
         return self.network.start(inputs)
+
+    def _layout(self, images: Tensor) -> torch.memory_format:
+        if images.is_cpu and self._is_narrow and torch.is_grad_enabled():
+            return torch.contiguous_format
+        return LAYOUT
+
+    @cached_property
+    def _is_narrow(self) -> bool:
+        """Whether a strided 1×1 convolution reads less than a vector of channels.
+
+        In `channels_last`, its backward pass corrupts the heap (seen with torch 2.14 on one thread with AVX2).
+        """
+        vector = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+        convolutions = (module for module in self.network.modules() if isinstance(module, nn.Conv2d))
+        return any(c.kernel_size == (1, 1) and c.stride != (1, 1) and c.in_channels < vector for c in convolutions)
+
+    def _capture(self, images: Tensor, gates: Tensor | None, batch_statistics: bool, scores: bool) -> Capture | None:
+        if not self.compile:
+            return None
+        kind, gradients = images.device.type, torch.is_grad_enabled()
+        key = (
+            (len(images) if batch_statistics else None, images.shape[1:], images.dtype),
+            None if gates is None else (gates.shape[1:] == (1,), gates.dim(), gates.dtype, gates.requires_grad),
+            (scores, gradients, torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)),
+        )
+        if key in self.programs and self.programs[key].serves(len(images)):
+            return cast(Capture, self.programs[key])
+        if key in self.programs or len(self.programs) >= MOST_CAPTURES:  # Its memory goes before the next is taken.
+            self._wasted += self.programs.pop(key if key in self.programs else next(iter(self.programs))).passes < 2
+        if self._wasted >= MOST_WASTED:
+            _say_once("The network runs eagerly, which is slower, because it or its batches keep changing.")
+            return None
+        start = time.perf_counter()
+        if reason := capture_doubt(self.network):
+            self._give_up(f"uses {reason}")
+            return None
+        try:
+            self.programs[key] = Capture(self.network, self._eager, images, gates)
+        except RuntimeError as error:  # If the fault is the network's own, eager PyTorch will raise it again.
+            self.programs.clear()
+            self._give_up(f"could not be captured as a CUDA graph ({str(error).strip().splitlines()[0][:200]})")
+        self.compile_seconds += time.perf_counter() - start
+        return self.programs.get(key)
 
     def _program(
         self, x: Tensor, gated: bool, batch_statistics: bool, gradients: bool, owners: np.ndarray | None
     ) -> "Program | None":
-        if not self._compiles(x):
+        if not self._traces(x):
             return None
         from lnas.engine.program import Program
 
         key = (x.shape[1:], gated, batch_statistics, gradients, owners is None)
         if key in self.programs and self.programs[key].plan.serves(len(x)):
-            return self.programs[key]
+            return cast(Program, self.programs[key])
         self.programs.pop(key, None)  # Its buffer goes before the next is allocated.
         start = time.perf_counter()
         if plan := self._plan(x.shape, gated, batch_statistics, gradients, owners):
@@ -158,7 +220,9 @@ class Executor:
         self.compile_seconds += time.perf_counter() - start
         return self.programs.get(key)
 
-    def _compiles(self, x: Tensor) -> bool:
+    def _traces(self, x: Tensor) -> bool:
+        if _is_capturable(x):
+            return False
         suits = x.dim() == 4 and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if self.compile is True and not suits:
             raise InputError(UNSUITED)
@@ -175,12 +239,21 @@ class Executor:
             if checked:
                 require_agreement(plan)
         except UntraceableError as error:
-            if self.compile is True:
-                raise InputError(f"compile=true, but the network uses {error}. Set compile=auto.") from error
-            _say_once(f"The network runs eagerly, which is slower, because it uses {error}.")
-            self.compile = False
+            self._give_up(f"uses {error}")
             return None
         return plan
+
+    def _give_up(self, reason: str) -> None:
+        if self.compile is True:
+            raise InputError(f"compile=true, but the network {reason}. Set compile=auto.")
+        _say_once(f"The network runs eagerly, which is slower, because it {reason}.")
+        self.compile = False
+
+
+def _is_capturable(inputs: Any) -> bool:
+    """Graphs have not been tried beside NCCL, whose threads query the device during a capture."""
+    is_alone = not distributed.is_initialized() or distributed.get_world_size() == 1
+    return isinstance(inputs, Tensor) and inputs.is_cuda and inputs.dim() == 4 and is_alone
 
 
 @cache

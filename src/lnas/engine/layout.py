@@ -72,7 +72,7 @@ class Arena:
         return self.named[name]
 
 
-class Layout:
+class BufferLayout:
     """`gradients` keeps every plane for the backward pass. `owners`, the player behind each gate, keeps the planes
     that a change of coalition can leave as they are. Otherwise a plane's memory is reused after its last reader."""
 

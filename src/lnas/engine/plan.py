@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.hooks import RemovableHandle
 
 from lnas.engine.lanes import LANES
-from lnas.engine.layout import Layout
+from lnas.engine.layout import BufferLayout
 from lnas.engine.memory import Footprint
 from lnas.engine.trace import Trace, UntraceableError, gate
 from lnas.engine.trust import doubt
@@ -56,7 +56,7 @@ class Plan:
         outputs = [firsts[result.terms[0]["plane"][0]] for result in self.results]
         blocks, gates = blocks_for(shape[0]), 1 + len(network.edges) * gated
         workers, self.image = min(torch.get_num_threads(), MOST_THREADS, blocks), (shape[1], prod(shape[2:]))
-        self.layout = Layout(self.trace, self.image, outputs, gates, blocks, workers, gradients, owners)
+        self.layout = BufferLayout(self.trace, self.image, outputs, gates, blocks, workers, gradients, owners)
         dropouts = [vars(m) for m in network.layers.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)]
         self._watched: list[tuple[Callable[[Any], Any], list[Any]]] = [
             (itemgetter("training", "p"), dropouts),

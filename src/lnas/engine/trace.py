@@ -28,7 +28,7 @@ class Window(NamedTuple):
     """Above and to the left. It is negative for an input that was shifted."""
 
 
-class Step(NamedTuple):
+class TapeStep(NamedTuple):
     kind: int
     operands: np.ndarray
     output: int
@@ -56,7 +56,7 @@ class Trace:
     batch_statistics: bool
     apart: frozenset[int] = frozenset()
     """The norms, by their place, that get a copy of their input. The others mark its planes as normalised."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TapeStep] = field(default_factory=list)
     norms: list[Norm] = field(default_factory=list)
     planes: int = 0
     normed: dict[int, int] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Trace:
         raw = operands["plane"][operands["normed"] == 0].tolist()
         self.clashes.update(self.normed[plane] for plane in self.normed.keys() & raw)
         self.read.update(operands["plane"].tolist())
-        self.steps.append(Step(kind, operands, self.planes, channels, window, weight))
+        self.steps.append(TapeStep(kind, operands, self.planes, channels, window, weight))
         return self.fresh(channels, window.output)
 
 

@@ -1,12 +1,13 @@
 """The modules that the engine is known to compute as PyTorch does.
 
-A trace sees one call. It cannot see that the next would differ, as with a random branch or a counter, nor what a hook
-or `no_grad` does beside the result. So only code that has no way to do such things is traced.
+A trace, or a GPU's graph, sees one call. It cannot see that the next would differ, as with a random branch or a
+counter, nor what a hook or `no_grad` does beside the result. So only code that has no way to do such things is taken.
 """
 
 import dis
+from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -15,45 +16,72 @@ from torch.nn import functional as F
 from lnas.nn.isolation import is_altered
 from lnas.nn.network import Network
 
+
+class _Vocabulary(NamedTuple):
+    classes: frozenset[type]
+    functions: frozenset[str]
+    """What a user's `forward` may name beside its submodules."""
+
+
+def _with_bases(kinds: Iterable[type]) -> frozenset[type]:
+    return frozenset(base for kind in kinds for base in kind.__mro__)
+
+
+_PACKAGES = {"torch": torch, "nn": nn, "F": F}
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity)
 _LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.ReLU6, nn.MaxPool2d, nn.AvgPool2d, nn.Dropout, nn.Dropout2d)
-_KNOWN = frozenset(base for kind in (*_CONTAINERS, *_LAYERS) for base in kind.__mro__)
-_PACKAGES = {"torch": torch, "nn": nn, "F": F}
-_ATTRIBUTES = frozenset(["cat", "functional", "nn", "relu", "relu6"])
+_TRACED = _Vocabulary(_with_bases((*_CONTAINERS, *_LAYERS)), frozenset(["cat", "functional", "nn", "relu", "relu6"]))
+
+# A graph replays PyTorch's own kernels, so it needs no rule for a layer: only that the layer keeps no state in Python.
+_ACTIVATIONS = (nn.ELU, nn.GELU, nn.Hardsigmoid, nn.Hardswish, nn.LeakyReLU, nn.Mish, nn.PReLU, nn.SiLU, nn.Sigmoid)
+_OTHERS = (nn.AdaptiveAvgPool2d, nn.BatchNorm1d, nn.Flatten, nn.GroupNorm, nn.LayerNorm, nn.Linear, nn.ZeroPad2d)
+_CAPTURED = _Vocabulary(
+    _TRACED.classes | _with_bases((*_ACTIVATIONS, *_OTHERS, nn.Softmax, nn.Tanh)),
+    _TRACED.functions | {"adaptive_avg_pool2d", "gelu", "hardsigmoid", "hardswish", "mean", "sigmoid", "silu", "tanh"},
+)
 
 
 def doubt(network: Network) -> str | None:
     """What keeps the network's layers off the tape, if anything does."""
+    return _first_doubt(network, [network.layers], _TRACED)
+
+
+def capture_doubt(network: Network) -> str | None:
+    """What keeps the network, with its heads, out of a GPU's graph."""
+    return _first_doubt(network, network.children(), _CAPTURED)
+
+
+def _first_doubt(network: Network, parts: Iterable[nn.Module], known: _Vocabulary) -> str | None:
     if torch.nn.modules.module._has_any_global_hook():
         return "a global hook"
-    if _children_called(type(network)) is None:
+    if _children_called(type(network), known) is None:
         return f"{type(network).__name__}, a network with code of its own"
-    for module in network.layers.modules():
-        if reason := _doubt(module):
+    for module in (module for part in parts for module in part.modules()):
+        if reason := _doubt(module, known):
             pairs = zip(network.edges, network.operations, strict=True)
             return reason + next((f" (in {edge.operation})" for edge, whole in pairs if module in whole.modules()), "")
     return None
 
 
-def _doubt(module: nn.Module) -> str | None:
-    name, children = type(module).__name__, _children_called(type(module))
-    if children is None or not children <= module._modules.keys() or not _ATTRIBUTES.isdisjoint(vars(module)):
+def _doubt(module: nn.Module, known: _Vocabulary) -> str | None:
+    name, children = type(module).__name__, _children_called(type(module), known)
+    if children is None or not children <= module._modules.keys() or not known.functions.isdisjoint(vars(module)):
         return f"{name}, which is not known to the engine"
     if is_altered(module):
         return f"a hook or a replaced method on {name}"
-    if isinstance(module, nn.BatchNorm2d) and module.momentum is None:
+    if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum is None:
         return "a norm without momentum"
     return None
 
 
-def _children_called(kind: type) -> frozenset[str] | None:
+def _children_called(kind: type, known: _Vocabulary) -> frozenset[str] | None:
     """The names that must be submodules for the class to be trusted, or None if it cannot be.
 
     A class of the user's may add a constructor, and a `forward` that only combines its submodules.
     """
     names: set[str] = set()
     for base in kind.__mro__:
-        if base in _KNOWN or base.__module__.startswith("lnas."):
+        if base in known.classes or base.__module__.startswith("lnas."):
             continue
         methods = {name for name, value in vars(base).items() if callable(value) or hasattr(value, "__get__")}
         if methods - {"__init__", "forward"}:
@@ -61,7 +89,7 @@ def _children_called(kind: type) -> frozenset[str] | None:
         if "forward" in methods:
             if (read := _attributes_read(vars(base)["forward"])) is None:
                 return None
-            names |= read
+            names |= read - known.functions
     return frozenset(names)
 
 
@@ -80,4 +108,4 @@ def _attributes_read(forward: Any) -> set[str] | None:
             names.add(step.argval)
         elif step.opcode in dis.hasname or step.opname in ("MAKE_FUNCTION", "STORE_SUBSCR", "DELETE_SUBSCR"):
             return None
-    return names - _ATTRIBUTES
+    return names

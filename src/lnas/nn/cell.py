@@ -1,6 +1,6 @@
 """The layers that networks are made of. The same cell serves a supernet and a derived network."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -16,6 +16,8 @@ State = tuple[Any, ...]
 """The outputs of the last two layers, older first, and then whatever else operations take, such as a graph's edges."""
 Gate = Tensor | float | None
 """What multiplies an operation's output: one number, one for each example, or None if the operation is masked."""
+Mixer = Callable[[Callable[[int], Tensor], Sequence[int], Sequence[Gate], Sequence[Hashable]], Tensor]
+"""Stands in for `mix`. It also gets a key for each slot, which is equal for slots that share one output."""
 
 
 class Memo:
@@ -62,11 +64,11 @@ class Fixed(Layer):
 
 def mix(outputs: Callable[[int], Tensor], slots: Sequence[int], gates: Sequence[Gate]) -> Tensor:
     """The gated sum of some operations, of which the masked ones are not computed."""
-    terms = [_gated(outputs(slot), gate) for slot in slots if (gate := gates[slot]) is not None]
+    terms = [gated(outputs(slot), gate) for slot in slots if (gate := gates[slot]) is not None]
     return reduce(add, terms) if terms else outputs(slots[0]) * 0.0
 
 
-def _gated(output: Tensor, gate: Tensor | float) -> Tensor:
+def gated(output: Tensor, gate: Tensor | float) -> Tensor:
     return output if isinstance(gate, float) and gate == 1 else output * gate
 
 
@@ -76,6 +78,9 @@ class Cell(Layer):
     `inputs` adapt the last one or two layers' outputs, which become the first nodes. With `parts` above 1
     (PC-DARTS), only the first 1/parts of the channels pass through the operations and the rest bypass them.
     """
+
+    mixer: Mixer | None = None
+    """Set while a GPU's graph is captured."""
 
     def __init__(
         self,
@@ -115,7 +120,10 @@ class Cell(Layer):
             return y
 
         def node(slots: list[int], *_: object) -> Tensor:
-            mixed = mix(output, slots, gates) if slots else heads[0] * 0.0
+            if not slots:
+                mixed = heads[0] * 0.0
+            else:
+                mixed = self.mixer(output, slots, gates, self.keys) if self.mixer else mix(output, slots, gates)
             if self.parts == 1:
                 return mixed
             rest = reduce(add, (bypass[source] for source in sorted({self.edges[slot].source for slot in slots})))
