@@ -181,8 +181,9 @@ def _search(folder: Path, *settings: str) -> tuple[Row, float]:
     if not (path := folder / "images.npz").exists():
         _write_images(path)
     run, started = Path(tempfile.mkdtemp(dir=folder), "run"), time.perf_counter()
-    common = ["data=npz", f"data.path={path}", "data.flip=true", "hardware=gpu", "retrain.epochs=0", "progress=false"]
-    command = [sys.executable, "-m", "lnas.run", *settings, *common, "export.report=false", f"hydra.run.dir={run}"]
+    common = "data=npz data.flip=true hardware=gpu compile=true retrain.epochs=0 progress=false export.report=false"
+    places = f"data.path={path}", f"hydra.run.dir={run}"
+    command = [sys.executable, "-m", "lnas.run", *settings, *common.split(), *places]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return json.loads((run / "result.json").read_text())["work"], time.perf_counter() - started
 

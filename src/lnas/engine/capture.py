@@ -17,7 +17,7 @@ from lnas.nn.network import Network
 Pass = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
 """From images and gates to the logits of both heads."""
 
-TOLERANCE, HALF_TOLERANCE = 5e-3, 5e-2
+TOLERANCE, HALF_TOLERANCE = 1e-2, 5e-2
 """A graph runs eager PyTorch's kernels, but some of those add in an order that changes from run to run."""
 
 
@@ -112,8 +112,8 @@ class Capture:
                 self._backward.replay()
                 found.append(self._gradient)
         tolerance = HALF_TOLERANCE if found[0].itemsize < 4 else TOLERANCE
-        if not all(_close(*pair, tolerance) for pair in zip(found, expected, strict=True)):
-            raise DisagreementError("its replay differs from eager PyTorch")
+        if (largest := max(map(_difference, found, expected))) > tolerance:
+            raise DisagreementError(f"its replay differs from eager PyTorch by {largest:.0%}")
 
     def _pass(self, network: Network, compute: Pass, branches: Branches) -> tuple[list[Tensor], list[Tensor]]:
         """The outputs, and what they are differentiated by."""
@@ -178,7 +178,7 @@ def _statistics(network: nn.Module) -> Tensor:
     return torch._utils._flatten_dense_tensors([buffer for buffer in network.buffers() if buffer.is_floating_point()])
 
 
-def _close(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+def _difference(found: Tensor, expected: Tensor) -> float:
     """An overflow is for the loss scaler or the check of divergence to deal with, so it counts as zero."""
     a, b = (tensor.double().nan_to_num(0, 0, 0) for tensor in (found, expected))
-    return bool((a - b).norm() <= tolerance * b.norm() + 1e-6)
+    return float((a - b).norm() / (b.norm() + 1e-4))

@@ -31,7 +31,9 @@ Coalition = Callable[[np.ndarray], Tensor]
 
 log = logging.getLogger(__name__)
 UNSUITED = "compile=true, but the engine runs only images, on one GPU or at 32 bits on a CPU. Set compile=auto."
-LAYOUT = torch.channels_last
+CAPTURES_BY_DEFAULT = False
+"""Whether `compile=auto` captures on a GPU. It waits for the tests to have passed on one."""
+GPU_LAYOUT = torch.contiguous_format
 MOST_CAPTURES = 6
 """That are kept, each with memory of its own. A search needs four."""
 MOST_WASTED = 8
@@ -154,9 +156,9 @@ class Executor:
         return self.network.start(inputs)
 
     def _layout(self, images: Tensor) -> torch.memory_format:
-        if images.is_cpu and self._is_narrow and torch.is_grad_enabled():
-            return torch.contiguous_format
-        return LAYOUT
+        if not images.is_cpu:
+            return GPU_LAYOUT
+        return torch.contiguous_format if self._is_narrow and torch.is_grad_enabled() else torch.channels_last
 
     @cached_property
     def _is_narrow(self) -> bool:
@@ -169,7 +171,7 @@ class Executor:
         return any(c.kernel_size == (1, 1) and c.stride != (1, 1) and c.in_channels < vector for c in convolutions)
 
     def _capture(self, images: Tensor, gates: Tensor | None, batch_statistics: bool, scores: bool) -> Capture | None:
-        if not self.compile:
+        if not (CAPTURES_BY_DEFAULT if self.compile == "auto" else self.compile):
             return None
         kind, gradients = images.device.type, torch.is_grad_enabled()
         key = (
