@@ -28,7 +28,7 @@ class Window(NamedTuple):
     """Above and to the left. It is negative for an input that was shifted."""
 
 
-class Step(NamedTuple):
+class TapeStep(NamedTuple):
     kind: int
     operands: np.ndarray
     output: int
@@ -47,7 +47,7 @@ class Norm(NamedTuple):
     eps: float
 
 
-class Gate(NamedTuple):
+class GateRow(NamedTuple):
     row: int
 
 
@@ -56,7 +56,7 @@ class Trace:
     batch_statistics: bool
     apart: frozenset[int] = frozenset()
     """The norms, by their place, that get a copy of their input. The others mark its planes as normalised."""
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TapeStep] = field(default_factory=list)
     norms: list[Norm] = field(default_factory=list)
     planes: int = 0
     normed: dict[int, int] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Trace:
         raw = operands["plane"][operands["normed"] == 0].tolist()
         self.clashes.update(self.normed[plane] for plane in self.normed.keys() & raw)
         self.read.update(operands["plane"].tolist())
-        self.steps.append(Step(kind, operands, self.planes, channels, window, weight))
+        self.steps.append(TapeStep(kind, operands, self.planes, channels, window, weight))
         return self.fresh(channels, window.output)
 
 
@@ -139,8 +139,8 @@ class Value:
     def __iadd__(self, other: "Value") -> "Value":
         return self.become(self + other)
 
-    def __mul__(self, gate: Gate | float) -> "Value":
-        if not isinstance(gate, Gate):
+    def __mul__(self, gate: GateRow | float) -> "Value":
+        if not isinstance(gate, GateRow):
             require(isinstance(gate, float) and gate == 0, "a product")
             return Value(self.trace, [], self.channels, self.sides)
         term = self.plain(clamped=False).copy()
@@ -256,5 +256,5 @@ _RULES: dict[Callable[..., Any], Callable[..., Value]] = {
 }
 
 
-def gate(slot: int) -> Gate:
-    return Gate(UNGATED + 1 + slot)
+def gate(slot: int) -> GateRow:
+    return GateRow(UNGATED + 1 + slot)
