@@ -73,7 +73,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is n
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(executor, "CAPTURES_BY_DEFAULT", True)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     if request.param == "cpu":
         monkeypatch.setattr(capture, "Recorder", SimulatedRecorder)

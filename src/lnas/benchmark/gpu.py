@@ -120,7 +120,7 @@ def steps() -> Iterator[Row]:
             gates = (torch.rand(len(gates), case.batch, device=DEVICE) < 0.8) / 0.8
         usual, eager, captured = plain.unshared(copy.deepcopy(network)), copy.deepcopy(network), Executor(network, True)
         paths = (usual, partial(_plain_forward, usual)), (eager, Executor(eager, False)), (network, captured)
-        slow, middle, fast = (_step(*path, case, images, gates, labels) for path in paths)
+        slow, middle, fast = (_step(own, forward, case, images, gates, labels) for own, forward in paths)
         tolerance = TOLERANCE * (10 if case.half else 1)
         row = _compared(slow[2], middle[2], fast[2], difference(fast[0], middle[0]), tolerance)
         yield {"Weight step": name, "Batch": case.batch, **row, "Gradient's difference": difference(fast[1], middle[1])}

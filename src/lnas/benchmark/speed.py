@@ -30,7 +30,7 @@ from lnas.spaces.gnn import GraphSpace
 from lnas.spaces.mobilenet import MobileSpace
 from lnas.spaces.nb201 import NB201Space
 from lnas.spaces.pnas import PnasSpace
-from lnas.training import metrics
+from lnas.tasks import objective_of
 from lnas.training.classifier import Classifier
 from lnas.training.cluster import Cluster
 from lnas.training.fitting import Fitter
@@ -86,6 +86,7 @@ class Bench:
         self.network = self.supernet.network if compile is not None else plain.unshared(self.supernet.network)
         self.executor = None if compile is None else Executor(self.network, compile)
         self.step = plain.stepper(list(self.network.parameters()))
+        self.worth = objective_of(self.task).worth
 
     def batch(self, size: int) -> tuple[Any, torch.Tensor]:
         if self.case.space.modality == "images":
@@ -106,13 +107,13 @@ class Bench:
             with torch.no_grad():
                 for gone in range(coalitions):
                     gates = supernet.gates() * torch.from_numpy((places >= gone)[supernet.owners]).to(self.device)
-                    metrics.worth(self.network.eval()(inputs, gates.unbind()), labels, self.task).item()
+                    self.worth(self.network.eval()(inputs, gates.unbind()), labels, 0).item()
             self.network.train()
             return
         with self.executor.scoring(supernet.gates(), supernet.owners, False) as batches:
             logits = batches(inputs)
             for gone in range(coalitions):
-                Shapley().worth_of(logits(places >= gone), labels, self.task).item()
+                self.worth(logits(places >= gone), labels).item()
 
 
 def supernets(device: torch.device) -> Iterator[Row]:

@@ -31,8 +31,6 @@ Coalition = Callable[[np.ndarray], Tensor]
 
 log = logging.getLogger(__name__)
 UNSUITED = "compile=true, but the engine runs only images, on one GPU or at 32 bits on a CPU. Set compile=auto."
-CAPTURES_BY_DEFAULT = False
-"""Whether `compile=auto` captures on a GPU. It waits for the tests to have passed on one."""
 GPU_LAYOUT = torch.contiguous_format
 MOST_CAPTURES = 6
 """That are kept, each with memory of its own. A search needs four."""
@@ -171,7 +169,7 @@ class Executor:
         return any(c.kernel_size == (1, 1) and c.stride != (1, 1) and c.in_channels < vector for c in convolutions)
 
     def _capture(self, images: Tensor, gates: Tensor | None, batch_statistics: bool, scores: bool) -> Capture | None:
-        if not (CAPTURES_BY_DEFAULT if self.compile == "auto" else self.compile):
+        if not self.compile:
             return None
         kind, gradients = images.device.type, torch.is_grad_enabled()
         key = (

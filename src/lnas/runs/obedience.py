@@ -38,8 +38,9 @@ _OF_OTHER_METHODS = {
 
 def require_obeyed(request: Request, method: Method, problem: Problem) -> None:
     """A stored run's settings were accepted when it started, so only those that were typed now are questioned."""
-    is_engine = problem.data.modality == "images" and problem.cluster.device.type == "cpu"
-    if problem.settings.compile is True and not (is_engine and problem.settings.hardware.is_32_bit):
+    on_cpu = problem.cluster.device.type == "cpu"
+    has_engine = problem.settings.hardware.is_32_bit if on_cpu else problem.cluster.world_size == 1
+    if problem.settings.compile is True and not (has_engine and problem.data.modality == "images"):
         raise InputError(UNSUITED)
     is_new = not (request.resumes or request.source)
     asked = [(key, why) for key, why in _unobeyed(method, problem) if is_new or key in request.typed]
