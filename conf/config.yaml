@@ -21,7 +21,7 @@ metric: auto  # What is optimised: accuracy, balanced_accuracy, f1 or auc; for n
 resume: null  # A run's folder. `auto` continues whatever is in this job's own folder.
 reuse: null  # A run whose search is taken over, for another budget, shortlist or retraining.
 architecture: null  # Skips the search: a published name, a file, a run's folder or the text itself.
-compile: auto  # The Numba engine on a CPU. `true` refuses a network that it cannot run; `false` is eager PyTorch.
+compile: auto  # Numba kernels on a CPU, CUDA graphs on one GPU. `true` refuses what they cannot run; `false` is eager.
 progress: true
 
 trainer:  # Any argument of Lightning's Trainer, for the search.

@@ -81,7 +81,9 @@ def of_class(kind: griffe.Class) -> Iterator[str]:
 def is_field(member: griffe.Attribute, kind: griffe.Class) -> bool:
     if "property" in member.labels:
         return kind.name in SHOWS_METHODS and bool(member.docstring)
-    return member.annotation is not None and "instance-attribute" in member.labels
+    # What a data set's constructor derives is not one of its settings.
+    is_derived = member.parent.name == "Data" and member.name == "warnings"
+    return member.annotation is not None and "instance-attribute" in member.labels and not is_derived
 
 
 def choices(member: griffe.Attribute) -> str:

@@ -73,7 +73,8 @@ def loopback(monkeypatch):
 
 @pytest.mark.parametrize("method", ["shapley", "darts"])
 def test_two_ranks_keep_the_batch_size_and_count_each_example_once(cli, method):
-    one, two = (cli(TINY, f"method={method} space.blocks=2", hardware) for hardware in ("", "hardware=ddp"))
+    settings = f"method={method} space.blocks=2 hardware.accelerator=cpu"
+    one, two = (cli(TINY, settings, hardware) for hardware in ("", "hardware=ddp"))
     assert (one.result["world_size"], two.result["world_size"]) == (1, 2)
     assert two.result["work"]["weights"]["images"] == one.result["work"]["weights"]["images"]
     assert two.result["test_examples"] == one.result["test_examples"]

@@ -47,7 +47,7 @@ from lnas.cli.arguments import normalise
         ("evaluator=table", ["evaluator.path"]),
         ("resume=nowhere", ["nowhere"]),
         ("resume=one reuse=other", ["only one"]),
-        ("compile=true trainer.precision=bf16-mixed", ["compile=true", "32 bits"]),
+        ("hardware=cpu compile=true trainer.precision=bf16-mixed", ["compile=true", "32 bits"]),
         ("experiment=shapley_gnn compile=true", ["compile=true", "only images"]),
         ("experiment=shapley_gnn retrain.cutout=0.5 export.onnx=true", ["retrain.cutout=0.5", "export.onnx=True"]),
         ("hardware=cpu trainer.precision=16-mixed", ["precision=16-mixed", "bf16-mixed"]),

@@ -151,6 +151,16 @@ def test_a_stored_run_of_release_0_2_opens_and_continues(cli, tmp_path, name):
     assert result["test"] == pytest.approx(expected["test"], abs=0.02)
 
 
+@pytest.mark.parametrize("name", ["shapley", "pnas"])
+def test_a_search_that_release_0_2_left_halfway_ends_as_it_would_have_there(cli, tmp_path, name):
+    shutil.unpack_archive(STORED / f"{name}_unfinished.tar.xz", tmp_path / "stored", filter="data")
+    folder, expected = tmp_path / "stored/run", json.loads((tmp_path / "stored/uninterrupted.json").read_text())
+    result = cli(f"resume={folder}")._replace(folder=folder).result
+    assert all(result.get(key) == expected.get(key) for key in ("architecture", "evaluated", "params"))
+    assert result.get("alpha", []) == pytest.approx(expected.get("alpha", []), abs=1e-3)
+    assert result["test"] == pytest.approx(expected["test"], abs=0.02)
+
+
 def test_a_run_of_one_rank_resumes_on_two_that_meet_in_a_folder_with_a_space_and_an_accent(cli, halted, monkeypatch):
     (scratch := halted.parent / "données 100%").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

@@ -19,7 +19,7 @@ from lnas.spaces.darts import DartsSpace
 TASK = Task((3, 16, 16), ("a", "b"))
 CAPPED = """
 import resource, sys, psutil
-import lnas.cli.rank, lnas.engine.program, lnas.run
+import lnas.runs.rank, lnas.engine.program, lnas.run
 
 limit = psutil.Process().memory_info().vms + (1 << 30)
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))

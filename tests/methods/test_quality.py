@@ -21,7 +21,7 @@ def test_the_benchmark_reports_each_arms_own_runs(tmp_path, monkeypatch, capsys)
     for arm, row in zip(("search", "random", "darts_v2", "darts"), rows.values(), strict=True):
         tests = [json.loads(path.read_bytes())["test"] for path in tmp_path.glob(f"{arm}-*/result.json")]
         assert int(row[0]) == len(tests) == 2
-        assert float(row[1].split()[0]) == pytest.approx(100 * np.mean(tests), abs=0.01)
+        assert float(row[1].split()[0].rstrip("%")) == pytest.approx(100 * np.mean(tests), abs=0.01)
 
 
 def test_welchs_interval_for_equal_spreads_is_students():

@@ -1,6 +1,7 @@
 """Checking a supernet's choice against its rivals by short training."""
 
 import itertools
+import re
 import shutil
 from pathlib import Path
 
@@ -59,7 +60,8 @@ def test_the_best_rival_wins_at_the_deployed_depth_and_its_time_counts(cli, trai
     assert {call[1:] for call in training.calls} == {((4, 6), 3)}
     assert result["architecture"] == max(texts[1:], key=training.rule)
     assert 2500 < result["search_seconds"] < 2600
-    assert all("24 of 24 rivals did better" in text for text in (run.out, (run.folder / "report.html").read_text()))
+    page = re.sub("<[^>]*>", "", (run.folder / "report.html").read_text())
+    assert all("24 of 24 rivals did better" in text for text in (run.out, page))
 
 
 @pytest.mark.parametrize("score", [0.5, None])

@@ -214,6 +214,7 @@ class DivsPnasModule(pl.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.candidates, self.history = checkpoint["candidates"], checkpoint["history"]
+        checkpoint["optimizer_states"] = []  # Each level starts its own, and release 0.2 stored none.
 
 
 def blocks_by_level(space: Space, depth: int) -> list[list[Block]]:
