@@ -61,7 +61,9 @@ def search(
         InputError: For wrong data or settings, before anything trains.
     """
     settings |= {"seed": seed} | ({} if budget is None else {"budget": budget})
+    # Names and defaults become objects: without any, `ShapleyNas` of methods/supernet_search.py in a `DartsSpace`.
     objects = keywords.objects_of(data, space, method, architecture, callbacks, logger, settings)
+    # The config describes those objects. It is stored, and compared with that of a run that the folder already holds.
     request = Request(keywords.config_of(objects), _or_new(folder), typed=keywords.typed(settings), objects=objects)
     return carry_out(request.continued())
 
@@ -73,8 +75,8 @@ def carry_out(request: Request) -> Result:
         return Result.open(request.folder, request.objects)
     # A run seeds the global generators, which a notebook's next cell should not notice.
     with own_randomness(), torch.enable_grad():
-        method, problem = build.prepare(request)
-        require_obeyed(request, method, problem)
+        method, problem = build.prepare(request)  # The problem has the data, the space, the settings and the folder.
+        require_obeyed(request, method, problem)  # Refuses a setting that would have no effect.
         with folders.claimed(problem.store, is_new=not request.resumes):
             if isinstance(method, Study):
                 method.check(problem)

@@ -11,18 +11,22 @@ from functools import partial
 from torch import nn
 
 from lnas.core import storage
+from lnas.core.architecture import Architecture
 from lnas.core.findings import Findings, SupernetFindings
-from lnas.core.summary import Evaluation, Summary
+from lnas.core.summary import Evaluation, Member, Summary, oriented
 from lnas.data.images import ImageData
 from lnas.methods import choosing, rehearsal, retraining, summarising
 from lnas.methods.base import Given, Search
 from lnas.methods.problem import Problem
 from lnas.methods.retraining import Retrained
+from lnas.nn.network import Network
 from lnas.nn.vote import vote
 from lnas.report import page
 from lnas.report.caveats import caveats
 from lnas.serving import export
 from lnas.training.checkpoints import fingerprint
+from lnas.training.classifier import Classifier, seed_torch
+from lnas.training.progress import StageBar
 
 
 def check(method: Search, problem: Problem) -> None:
@@ -37,6 +41,7 @@ def check(method: Search, problem: Problem) -> None:
 
 
 def run(method: Search, problem: Problem) -> Summary:
+    """`_from_data_to_model` does the work, and `conclude` stores its summary."""
     return conclude(problem, partial(_from_data_to_model, method, problem))
 
 
@@ -49,7 +54,7 @@ def _from_data_to_model(method: Search, problem: Problem) -> Summary:
 
     # 3. Retrain the best one from scratch, at the size that the budget allows. Of a shortlist, the best by
     # validation is kept, or else all of them vote.
-    members = retraining.retrain(problem, ranking)
+    members = retraining.members(problem, ranking, partial(retrain, problem))
     kept = sorted(members, key=lambda each: -each.merit)[: problem.sizer.copies]
     summary = summarising.of_members(problem, findings.method, members, kept)
 
@@ -87,6 +92,30 @@ def search(method: Search, problem: Problem) -> Findings:
         )
 
     return problem.store.stage("search", Findings, compute)
+
+
+def retrain(problem: Problem, architecture: Architecture, stage: str) -> Retrained:
+    """Size one architecture to the budget, train it and validate it."""
+    recipe, size = problem.retraining, problem.sizer.size_for(architecture)
+    member = Member(architecture=architecture, **size._asdict(), **problem.sizer.cost(architecture, size)._asdict())
+    if not recipe.epochs:
+        return Retrained(member.updated(valid=None))
+    build = partial(problem.space.network, architecture, problem.task, size, recipe.auxiliary_weight > 0)
+    module = train(problem, stage, build)
+    valid, metric = retraining.validate(problem, module), problem.task.metric
+    module.executor.programs.clear()  # The next member needs their memory.
+    value = valid.metrics[metric]["value"] if valid and metric in valid.metrics else None
+    return Retrained(member.updated(valid=value), stage, module, valid, oriented(metric, value or 0.0))
+
+
+def train(problem: Problem, stage: str, build: Callable[[], Network]) -> Classifier:
+    """`checkpoints/<stage>.ckpt`. The fitter runs a Lightning Trainer, with the user's callbacks and loggers."""
+    settings, recipe = problem.settings, problem.retraining
+    seed_torch(settings.seed)
+    module = Classifier(build(), problem.task, recipe, settings.seed, settings.compile)
+    bars = [StageBar(stage.capitalize())] if problem.shows_progress else []
+    problem.fitter.fit(stage, module, *problem.splits(recipe), bars, max_epochs=recipe.epochs)
+    return module
 
 
 def test(problem: Problem, model: nn.Module) -> Evaluation | None:

@@ -29,6 +29,8 @@ class Result(Summary):
 
     Wherever a method takes `images`, they may be a file, a folder, an `.npz` file, a picture, an array or a tensor of
     one image or of several, a list of single images, or a Dataset. They are prepared as the test images were.
+    If the model trained on your Dataset, floats shaped (N, C, H, W) are taken for its finished tensors, unless it
+    normalises them and these are plainly bytes divided by 255.
     """
 
     folder: Path = Field(exclude=True)
@@ -116,6 +118,8 @@ class Result(Summary):
 
     def export(self, path: str | Path = "pt2", images: Any = None) -> Path:
         """Write a file that runs without lnas, once it is seen to compute what `model` does, and return its path.
+
+        The file includes your Dataset's last `Normalize`, if `model.json` has it. `model` does not.
 
         Args:
             path: One that ends in `.pt2` or `.onnx` gets `model` as it is now. `pt2` or `onnx` alone stands for the

@@ -43,7 +43,7 @@ class Watcher(pl.Callback):
 
 
 def test_callbacks_and_one_logger_follow_both_stages(data, tmp_path):
-    watcher, best = Watcher(), ModelCheckpoint(tmp_path / "best", monitor="valid_loss")
+    watcher, best = Watcher(), ModelCheckpoint(tmp_path / "best", "best", "valid_loss", save_last=True)
     logger, trainer = CSVLogger(tmp_path / "logs"), {"max_epochs": 2, "limit_train_batches": 2, "log_every_n_steps": 1}
     with pytest.warns(UserWarning, match="of the user's"):
         callbacks = [watcher, best, LearningRateMonitor("epoch")]
@@ -59,7 +59,10 @@ def test_callbacks_and_one_logger_follow_both_stages(data, tmp_path):
     settings = yaml.safe_load((tmp_path / "logs/lightning_logs/version_0/hparams.yaml").read_text())["settings"]
     assert settings["method"]["permutations"] == 2
     assert float(best.best_model_score) == pytest.approx(min(columns["retrain/valid_loss"]))
-    assert Classifier.load_from_checkpoint(best.best_model_path).network.edges == result.model.edges
+    for name in ("best", "last"):
+        assert Classifier.load_from_checkpoint(tmp_path / f"best/{name}.ckpt").network.edges == result.model.edges
+        assert SupernetModule.load_from_checkpoint(tmp_path / f"best/search-{name}.ckpt").history
+    assert best.best_model_path == str(tmp_path / "best/best.ckpt")
 
 
 def test_early_stopping_scores_the_supernet_and_is_not_trained_past_on_resuming(data):
@@ -69,10 +72,26 @@ def test_early_stopping_scores_the_supernet_and_is_not_trained_past_on_resuming(
     paths = [result.folder / "checkpoints" / f"{stage}.ckpt" for stage in ("search", "retrain")]
     assert [len(checkpoints.load(path)["history"]) for path in paths] == [2, 2]
     assert any(result.alpha)
+    assert result.epochs == 2
+    assert "A callback ended the retraining after epoch 2 of 9." in result.warnings
     for name in ("result", "search"):
         (result.folder / f"{name}.json").unlink()
     again = lnas.resume("run")
     assert (again.alpha, again.metrics) == (result.alpha, result.metrics)
+
+
+class InterruptsTheThird(pl.Callback):
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch == 2:
+            raise KeyboardInterrupt
+
+
+def test_resuming_keeps_the_log_of_the_earlier_epochs(data, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        tiny_search(data, folder="run", retrain=RETRAIN, logger=CSVLogger, callbacks=[InterruptsTheThird()])
+    lnas.resume("run", logger=True)
+    parts = [logged(tmp_path / f"run/logs/{name}/metrics.csv")["valid_loss"] for name in ("retrain", "retrain.2")]
+    assert [*parts[0], *parts[1]] == pytest.approx(logged(tmp_path / "run/metrics/retrain.csv")["valid_loss"])
 
 
 @pytest.mark.parametrize(

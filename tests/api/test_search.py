@@ -1,6 +1,7 @@
 """`lnas.search` and its result, judged by what the model gets right."""
 
 import json
+import pickle
 import signal
 import subprocess
 import sys
@@ -102,6 +103,11 @@ def test_the_model_trains_on_and_is_exported_as_it_is_then(result, tmp_path):
         again.export("model.tflite")
 
 
+def test_a_result_that_has_been_used_can_be_sent_to_another_process(result):
+    predicted = result.predict(IMAGES[UNSEEN])
+    assert pickle.loads(pickle.dumps(result)).predict(IMAGES[UNSEEN]).tolist() == predicted.tolist()
+
+
 def test_a_finished_search_serves_another_budget(result):
     smaller = lnas.reuse(
         result.folder, lnas.Arrays(*PAIR, batch_size=16), budget={"params": "6k"}, retrain={"epochs": 0}
@@ -176,6 +182,8 @@ def test_a_used_folder_refuses_other_settings_or_data_and_loses_nothing():
         ({"shapley": {"permutations": 3}}, "ShapleyNas"),
         ({"metric": "r2"}, "metric=r2"),
         ({"callbacks": [print]}, "no Callback"),
+        ({"callbacks": [pl.callbacks.LearningRateMonitor()]}, "needs a `logger`"),
+        ({"batch_size": 8}, "belongs to the data"),
         ({"trainer": {"limit_test_batches": 1}}, "cannot be obeyed"),
         ({"architecture": "darts_v2", "method": "random"}, "takes no `method`"),
         ({"data": "absent"}, "does not exist"),

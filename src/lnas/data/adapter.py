@@ -1,6 +1,7 @@
 """A user's own image LightningDataModule or Dataset as a `Data`."""
 
 import getpass
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -92,6 +93,11 @@ class Adapted(ImageData):
         return Preprocessing(
             shape=items.shape, transform=self.transform, tensor_type=items.type, tensor_range=items.range
         )
+
+    def _training_steps(self) -> list[str]:
+        """By their `repr` without addresses, since a transform with a generator of its own never repeats an image."""
+        transforms = datasets.transforms_of(self._loaders["train"].dataset, int(self._rows("train")[0]))
+        return [re.sub(r"0x[0-9a-fA-F]+", "", repr(step)) for transform in transforms for step in flattened(transform)]
 
     def normalisation(self, train: ImageSplit) -> tuple[tuple[float, ...], tuple[float, ...]]:
         indices = np.linspace(0, len(train) - 1, min(len(train), 256)).astype(int)

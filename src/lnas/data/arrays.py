@@ -18,7 +18,7 @@ from lnas.data.pixels import pieces, planar, require_room
 from lnas.data.preprocessing import Preprocessing
 from lnas.data.splits import ImageSplit, Parts, sides
 from lnas.data.survey import LARGEST_SIDE, within
-from lnas.data.targets import Targets, TaskSetting, as_array, as_labels
+from lnas.data.targets import Targets, TaskSetting, as_array, as_labels, column_names, in_order
 
 
 class Source(Protocol):
@@ -74,13 +74,15 @@ class Arrays(UserImages):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        columns = column_names(self.labels)
         if self.classes is None:
-            self.classes = _column_names(self.labels)
+            self.classes = columns
         # Tensors leave their device and their graph now, so that the data set can be sent to other processes.
         self._splits = {"train": Labelled(InMemory(self.images, "images"), _detached(self.labels), self.groups)}
         for name, pair in (("val", self.valid), ("test", self.given_test)):
             if pair is not None:
-                self._splits[name] = Labelled(InMemory(pair[0], f"{name}_images"), _detached(pair[1]))
+                labels = _detached(in_order(pair[1], columns or ()))
+                self._splits[name] = Labelled(InMemory(pair[0], f"{name}_images"), labels)
         self.images = self.labels = self.valid = self.given_test = None
 
     def settings(self) -> None:
@@ -184,12 +186,6 @@ class Images:
 
     def _bands_last(self, images: np.ndarray) -> np.ndarray:
         return images[..., None] if images.ndim == 3 else bands_last(images, self.channels)
-
-
-def _column_names(labels: Any) -> list[str] | None:
-    """Of a data frame. One column of classes names none of them."""
-    columns = list(getattr(labels, "columns", ()))
-    return list(map(str, columns)) if len(columns) > 1 else None
 
 
 def _detached(labels: Any) -> Any:

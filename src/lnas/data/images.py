@@ -145,7 +145,12 @@ class ImageData(Data):
         known = digest(_TaskAsHashed(self.task), content, self.batch_size, self.seed, self.flip, float(self.shift))
         if self.legacy:
             return known
-        return READING + digest(known, parts.train.groups) + ("" if parts.kind == "single_label" else f"-{parts.kind}")
+        known = digest(known, parts.train.groups, *self._training_steps())
+        return READING + known + ("" if parts.kind == "single_label" else f"-{parts.kind}")
+
+    def _training_steps(self) -> list[str]:
+        """Any augmentation beyond `flip` and `shift`, as text."""
+        return []
 
     def _split(
         self, parts: Parts, fraction: float, subsample: float, seeds: list[int]

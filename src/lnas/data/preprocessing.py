@@ -107,9 +107,12 @@ class Preprocessing:
             return self.from_numbers(plain_values(image), strict)
         return self.from_picture(upright(image))
 
-    def from_batch(self, values: np.ndarray) -> np.ndarray:
-        """float32 shaped (n, C, H, W), from any type shaped (n, H, W, B). ValueError if on another scale."""
-        if self._takes_as_given(values):
+    def from_batch(self, values: np.ndarray, was_planar: bool) -> np.ndarray:
+        """float32 shaped (n, C, H, W), from any type shaped (n, H, W, B). ValueError if on another scale.
+
+        `was_planar` is whether the user gave them with their channels first.
+        """
+        if self._takes_as_given(values) and not self._are_plain_pictures(values, was_planar):
             return self._as_given(values)
         if self.transform:
             self.require_readable()
@@ -162,6 +165,17 @@ class Preprocessing:
         if values.dtype == np.uint8:
             return self.tensor_type == "uint8" and values.shape[1:3] == self.shape[1:]
         return self.tensor_type is not None or (self.transform is not None and values.dtype.kind == "f")
+
+    def _are_plain_pictures(self, values: np.ndarray, was_planar: bool) -> bool:
+        """Whether these are floats from 0 to 1 that the dataset's transform cannot have made."""
+        if not (self.transform and values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= 1):
+            return False
+        if self.tensor_type and not was_planar and self.transform.kept != "nowhere":
+            return True
+        # Normalising takes bytes off their 256 levels, except from -1 to 1, where it leaves only the odd ones.
+        levels = values.astype(np.float32) * 255
+        are_bytes = np.abs(levels - levels.round()).max() < 1e-3 and (levels.round() % 2 == 0).any()
+        return bool(are_bytes and self.tensor_range and self.tensor_range[0] < 0)
 
     def _as_given(self, values: np.ndarray) -> np.ndarray:
         images = np.ascontiguousarray(as_floats(np.moveaxis(values, 3, 1)))

@@ -49,7 +49,9 @@ class Targets:
             titles = _chosen_names(values, list(names), title)
         else:
             titles = ["value"] if kind == "regression" and labels.ndim == 1 else [_text(value) for value in values]
-        return cls(kind, tuple(map(printable, titles)), tuple(values) if kind == "single_label" else ())
+        # Named one-hot columns have no value but their name.
+        has_values = kind == "single_label" and (labels.ndim == 1 or not len(names))
+        return cls(kind, tuple(map(printable, titles)), tuple(values) if has_values else ())
 
     def encode(self, labels: np.ndarray, title: str) -> np.ndarray:
         """int64 class numbers shaped (N,), or else float32 shaped (N, outputs)."""
@@ -127,6 +129,22 @@ def as_labels(given: Any, title: str, count: int) -> np.ndarray:
         raise InputError(f"{title} is shaped {labels.shape}, of {labels.dtype}. {expected}")
     _require_all(np.char.strip(labels) == "" if labels.dtype.kind == "U" else ~np.isfinite(labels), title)
     return labels
+
+
+def column_names(labels: Any) -> list[str] | None:
+    """Of a data frame. One column of classes names none of them."""
+    columns = list(getattr(labels, "columns", ()))
+    return [printable(str(column)) for column in columns] if len(columns) > 1 else None
+
+
+def in_order(labels: Any, names: Sequence[str]) -> Any:
+    """A data frame's columns by their names. One that has none of those, like an array, is taken as it stands."""
+    columns = column_names(labels) or []
+    if not set(columns) & set(names):
+        return labels
+    if missing := [name for name in names if name not in columns]:
+        raise InputError(f"The labels lack the columns {listing(missing)}.")
+    return as_array(labels)[:, [columns.index(name) for name in names]]
 
 
 def kind_of(labels: np.ndarray, title: str) -> Kind:

@@ -21,7 +21,7 @@ from lnas.data.npz import arrays_of, opened_npz, splits_in
 from lnas.data.pixels import in_threads
 from lnas.data.preprocessing import Preprocessing
 from lnas.data.stratify import listing
-from lnas.data.targets import Targets, as_array, as_labels
+from lnas.data.targets import Targets, as_array, as_labels, in_order
 from lnas.data.transforms import as_floats, own_randomness, without_augmentation
 
 T = TypeVar("T")
@@ -84,10 +84,12 @@ def labelled(
             catalogue = Catalogue(path, labels, label_column, level, targets.kind, targets.classes)
             paths, encoded = _folder(catalogue, targets)
             yield from _paired(_from_files(paths, preprocessing), encoded)
-    elif datasets.is_pair(source):
+    elif datasets.is_pair(source) or _is_dataset_with_labels(source):
         images, given = source
-        encoded = targets.encode(as_labels(given, "labels", len(images)), "labels")
-        if isinstance(images, np.ndarray | Tensor) and images.ndim > 1:
+        encoded = targets.encode(as_labels(in_order(given, targets.classes), "labels", len(images)), "labels")
+        if datasets.is_dataset(images):
+            yield from _paired(inputs(images, preprocessing), encoded)
+        elif isinstance(images, np.ndarray | Tensor) and images.ndim > 1:
             yield from _paired(_from_source(InMemory(images, "images"), preprocessing), encoded)
         else:
             yield from _paired(_from_items(list(images), preprocessing), encoded)
@@ -135,10 +137,11 @@ def _from_source(source: Source, preprocessing: Preprocessing) -> Iterator[Tenso
     # A dataset's tensors have their channels first, even where the shape would suggest otherwise.
     is_planar = preprocessing.tensor_type is not None and source.shape[1:] == preprocessing.shape
     images = Images(source, preprocessing.shape[0])
+    was_planar = len(source.shape) == 4 and source.shape[1] == preprocessing.shape[0]
     for piece in (np.moveaxis(piece, 1, 3) for piece in source.pieces()) if is_planar else images:
         for batch in _batches(range(len(piece)), preprocessing):
             try:
-                values = preprocessing.from_batch(piece[batch[0] : batch[-1] + 1])
+                values = preprocessing.from_batch(piece[batch[0] : batch[-1] + 1], was_planar)
             except ValueError as error:
                 raise InputError(f"{source.key} does not suit this model: {error}.") from error
             yield torch.from_numpy(values)
@@ -234,6 +237,10 @@ def _is_one_image(shape: tuple[int, ...], preprocessing: Preprocessing) -> bool:
     if channels > 1 and channels in (shape[0], shape[2]):
         return True
     return shape[1:] != preprocessing.shape[1:] and shape[2] <= 4
+
+
+def _is_dataset_with_labels(source: Any) -> bool:
+    return isinstance(source, tuple) and len(source) == 2 and datasets.is_dataset(source[0])
 
 
 def _last(splits: Sequence[str]) -> str:

@@ -22,6 +22,11 @@ def of_members(problem: Problem, title: str, members: Sequence[Retrained], kept:
         seed=problem.settings.seed,
         warnings=list(problem.data.warnings),
     )
+    if module := kept[0].module:
+        trained, planned = len(module.history), problem.retraining.epochs
+        summary = summary.updated(epochs=trained)
+        if planned and trained < planned:
+            summary = summary.warned(f"A callback ended the retraining after epoch {trained} of {planned}.")
     if problem.settings.shortlist.size == 1:
         return summary
     return summary.updated(shortlist=[each.member.updated(kept=each in kept) for each in members])
@@ -46,7 +51,7 @@ def with_metrics(summary: Summary, problem: Problem, valid: Evaluation | None, t
         return summary
     return summary.updated(
         measured="retraining",
-        epochs=problem.retraining.epochs,
+        epochs=summary.epochs or problem.retraining.epochs,
         classes=list(task.classes),
         top5=_value(test, "top5"),
         confusion=test and test.confusion,

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +125,11 @@ def served(folder: Path, given: Mapping[str, Any]) -> Served:
     places = (folder, *folder.absolute().parents[:2])
     config = load(next((path for path in places if (path / CONFIG).exists()), folder))
     space = given.get("space") or section(config, "space")
-    return Served(folder, space, lambda: given.get("data") or adapt(section(config, "data")))
+    return Served(folder, space, partial(_data_of, config, given))
+
+
+def _data_of(config: Config, given: Mapping[str, Any]) -> Any:
+    return given.get("data") or adapt(section(config, "data"))
 
 
 def section(config: Config, name: str, values: Any = None) -> Any:

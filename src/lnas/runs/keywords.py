@@ -1,6 +1,7 @@
 """From the keywords of a Python call to objects, and to the config that describes them."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from lnas.core.errors import InputError, suggest
 from lnas.core.settings import field_names, refusing, require_known
 from lnas.core.targets import OPAQUE, TARGET, describe, name_of
 from lnas.data.base import Data
+from lnas.data.folder import Folder
 from lnas.data.sources import as_data
 from lnas.methods.base import Given
 from lnas.methods.settings import Settings
@@ -100,6 +102,8 @@ def _settings(values: Config) -> Settings:
             f"`{sections[0]}` belongs to the method, as in method=ShapleyNas(permutations=48) or "
             'method=DivsPnas(beam=8, diversity={"delta": 0.4}).'
         )
+    if names := [name for name in values if name in inspect.signature(Folder).parameters and name != "seed"]:
+        raise InputError(f"`{names[0]}` belongs to the data, as in lnas.Folder(path, {names[0]}=...) or lnas.Arrays.")
     require_known(values, field_names(Settings))
     if isinstance(values.get("trainer"), dict):
         values = values | {"trainer": Settings().trainer | values["trainer"]}

@@ -110,6 +110,6 @@ def _resnet(problem: Problem, params: int) -> Summary:
     # The bound keeps the bisection from building networks far larger than the one that it looks for.
     widths = range(1, min(WIDEST, int((params / 100) ** 0.5)) + 2)
     width = max(1, bisect_right(widths, params, key=lambda width: cost(width).params))
-    module = retraining.train(problem, "retrain", partial(resnet, task, width, blocks))
+    module = pipeline.train(problem, "retrain", partial(resnet, task, width, blocks))
     valid, test = retraining.validate(problem, module), pipeline.test(problem, module)
     return summarising.with_metrics(Summary(method="ResNet", **cost(width)._asdict()), problem, valid, test)

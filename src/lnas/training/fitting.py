@@ -60,7 +60,7 @@ class Fitter:
             self.batches(train.augmented(recipe.cutout, recipe.jitter), size, train=True, seed=module.seed),
             None if valid is None else self.batches(valid, size, train=False),
         )
-        trainer = self.trainer(stage, [*callbacks, *self.watchers.fresh_callbacks()], **arguments)
+        trainer = self.trainer(stage, [*callbacks, *self.watchers.fresh_callbacks(stage)], **arguments)
         self.run(trainer, module, loaders, checkpoint=self._checkpoint_of(stage, module))
 
     def trainer(self, stage: str, callbacks: Sequence[pl.Callback] = (), **arguments: Any) -> pl.Trainer:

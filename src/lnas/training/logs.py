@@ -11,7 +11,6 @@ _CHOSEN_ALREADY = (
     "The number of training batches .* is smaller than the logging interval",
     "It is recommended to use `self.log.*sync_dist",
     "The `srun` command is available",
-    "Experiment logs directory .* exists and is not empty",
     "`broadcast_buffers` is deprecated",  # PyTorch 2.11 lacks its successor.
     r".*isinstance\(treespec, LeafSpec\)",
 )
