@@ -1,7 +1,9 @@
 """The command line: `python -m lnas.run`, or `lnas`."""
 
+import argparse
 import sys
 from pathlib import Path
+from unittest import mock
 
 import hydra
 
@@ -21,7 +23,9 @@ def main() -> None:
     sys.argv[1:] = normalise(sys.argv[1:])
     finished = True
     try:
-        hydra.main("pkg://lnas.conf", "config", "1.3")(execute)()
+        # From Python 3.14, argparse refuses a help text that is no string, and Hydra 1.3 has one.
+        with mock.patch.object(argparse.ArgumentParser, "_check_help", create=True):
+            hydra.main("pkg://lnas.conf", "config", "1.3")(execute)()
     finally:
         while sweep.Watcher.folders:
             finished = sweep.summarise(sweep.Watcher.folders.pop())

@@ -7,7 +7,7 @@ and the cosine distance is half of that between unit vectors.
 import math
 from collections.abc import Hashable, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from lnas.core.distance import Diversity
 
-GraphLike: TypeAlias = "Architecture | nx.DiGraph"
+type GraphLike = Architecture | nx.DiGraph
 Sparse = tuple[tuple[str, float], ...]
 """A vector as (axis, value) pairs."""
 

@@ -3,14 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 import pydantic
 from pydantic import Field
 
 from lnas.core.errors import InputError, suggest
-
-T = TypeVar("T")
 
 STRICT = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
@@ -27,7 +25,7 @@ checked = pydantic.validate_call(config=STRICT)
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
-def settings(cls: type[T]) -> type[T]:
+def settings[T](cls: type[T]) -> type[T]:
     return pydantic.dataclasses.dataclass(cls, config=STRICT, frozen=True, kw_only=True)  # type: ignore[return-value]
 
 

@@ -1,9 +1,7 @@
 """What a finished run knows about itself, which it keeps as `result.json`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
-
-from typing_extensions import TypedDict  # pydantic refuses the standard library's on Python 3.11.
+from typing import Any, Literal, Self, TypedDict
 
 from lnas.core.findings import Trial
 from lnas.core.records import Record, StoredArchitecture

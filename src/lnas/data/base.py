@@ -4,7 +4,7 @@ import hashlib
 import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -20,8 +20,6 @@ from lnas.core.task import Modality, Task
 from lnas.data.batches import Batch as Batch
 from lnas.data.batches import Batches, Split
 
-T = TypeVar("T")
-
 READING = "2-"
 """An image data set's fingerprint begins with the version of the rules that read and split it."""
 
@@ -31,7 +29,7 @@ Location = Annotated[Path | None, AS_TEXT]
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(Field,))
-def configurable(cls: type[T]) -> type[T]:
+def configurable[T](cls: type[T]) -> type[T]:
     """A data set's fields become its constructor's arguments, which are checked, and its `settings`."""
     return pydantic.dataclasses.dataclass(cls, config=STRICT, eq=False, repr=False)  # type: ignore[return-value]
 

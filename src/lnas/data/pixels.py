@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,9 +15,6 @@ from lnas.core import memory
 from lnas.data.base import send
 from lnas.data.files import THREADS
 from lnas.data.preprocessing import Preprocessing
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _PIECE = 2**22
 
@@ -62,7 +59,7 @@ class Files:
         return send(np.stack(images), device)
 
 
-def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Pillow releases the interpreter's lock while it decodes and resizes, so threads do run in parallel."""
     with ThreadPoolExecutor(min(THREADS, os.cpu_count() or 1)) as pool:
         return list(pool.map(function, items))

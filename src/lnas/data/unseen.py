@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from lnas.data.preprocessing import Preprocessing
 from lnas.data.stratify import listing
 from lnas.data.targets import Targets, as_array, as_labels, in_order
 from lnas.data.transforms import as_floats, own_randomness, without_augmentation
-
-T = TypeVar("T")
 
 BATCH, BATCH_PIXELS = 128, 2**19
 """A batch has at most this many images, and this many pixels unless one image has more."""
@@ -224,7 +222,7 @@ def _paired(batches: Iterable[Tensor], labels: np.ndarray) -> Iterator[tuple[Ten
         start += len(images)
 
 
-def _batches(items: Sequence[T], preprocessing: Preprocessing) -> Iterator[Sequence[T]]:
+def _batches[T](items: Sequence[T], preprocessing: Preprocessing) -> Iterator[Sequence[T]]:
     size = min(BATCH, max(1, BATCH_PIXELS // math.prod(preprocessing.shape[1:])))
     return (items[start : start + size] for start in range(0, len(items), size))
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from lnas.nn.supernet import Supernet
 from lnas.spaces.base import Size
 from lnas.training.recipe import Recipe
 from lnas.training.shapley import Shapley
-
-Built = TypeVar("Built", Network, Supernet)
 
 PROBE_EXAMPLES = 2
 USABLE = 0.9
@@ -101,7 +99,7 @@ def _heaviness(problem: Problem, task: Task) -> list[float]:
     return [weights[edge.operation] for edge in space.candidates.edges]
 
 
-def _built(problem: Problem, section: str, build: Callable[[], Built]) -> Built:
+def _built[Built: (Network, Supernet)](problem: Problem, section: str, build: Callable[[], Built]) -> Built:
     advice = f"Lower {section}.channels or {section}.cells."
     with _blaming_custom(problem), memory.weights_within(_room(problem, torch.device("cpu")), advice):
         return build()

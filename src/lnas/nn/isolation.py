@@ -1,16 +1,15 @@
 """An operation may work in place. It then gets a copy of its input, which other edges and layers also read."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
-M = TypeVar("M", bound=nn.Module)
 _LIBRARIES = ("torch.nn.modules.", "torch_geometric.nn.", "lnas.")
 """Their modules leave their input alone unless they say `inplace`."""
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def isolated(module: M) -> M:
+def isolated[M: nn.Module](module: M) -> M:
     """A hook, unlike a wrapper, leaves the names of the weights as they are, and it goes into an export too."""
     if not all(map(_leaves_input, module.modules())):
         module.register_forward_pre_hook(_copy_input, prepend=True)

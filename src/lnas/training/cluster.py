@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment, TorchElasticEnvironment
@@ -13,7 +13,6 @@ from torch import distributed
 from lnas.core.errors import InputError
 from lnas.core.settings import Count, settings
 
-T = TypeVar("T")
 RENDEZVOUS = "LNAS_RENDEZVOUS"
 """The variable that names a file for the ranks of one machine to meet at. Without it they meet as torchrun says."""
 TIMEOUT = timedelta(days=14)
@@ -101,7 +100,7 @@ class Cluster:
         """This rank's device by itself."""
         return Cluster((self.device,))
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """Rank 0's value."""
         box = [value]
         if self.world_size > 1:

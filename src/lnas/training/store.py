@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from lnas.core import storage
 from lnas.core.records import Record
 from lnas.data.base import digest
 from lnas.training.cluster import Cluster
 
-R = TypeVar("R", bound=Record)
 DEPENDS = "depends"
 
 
@@ -28,7 +26,7 @@ class Store:
     def child(self, name: str) -> "Store":
         return replace(self, folder=self.folder / name, shared=self.shared or self.folder / "candidates")
 
-    def stage(
+    def stage[R: Record](
         self,
         name: str,
         kind: type[R],
