@@ -9,8 +9,9 @@ import torch
 from lnas.core.errors import InputError
 from lnas.data.batches import CPU, Batches
 from lnas.data.graphs import Cora, Ppi
+from lnas.nn.geometric import import_geometric
 
-geometric = pytest.importorskip("torch_geometric")
+geometric = import_geometric("This test")
 
 
 def test_ppi_batches_are_pytorch_geometrics(tmp_path):

@@ -44,7 +44,6 @@ def test_mixed_precision(cli, method, precision):
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize(("name", "write"), [("cora", samples.write_cora), ("ppi", samples.write_ppi)])
 def test_graphs(cli, tmp_path, name, write, precision):
-    pytest.importorskip("torch_geometric")
     given = f"experiment=shapley_gnn data={name} data.path={write(tmp_path / name)} hardware.precision={precision}"
     sizes = "space.cells=1 retrain.cells=1 retrain.subsample=1 data.batch_size=1 shapley.batch_size=1"
     assert cli(settings(given, sizes)).result["test"] > 0

@@ -134,9 +134,8 @@ class AutomaticDelta:
     ) -> None:
         self.scores, self.m = check_request(architectures, scores, m), m
         self.probability, self.rng = diversity.probability, rng
-        self.pool = np.fromiter(
-            islice(filter(accept, np.argsort(-self.scores, kind="stable").tolist()), REACH * m), int
-        )
+        ranked: list[int] = np.argsort(-self.scores, kind="stable").tolist()
+        self.pool = np.array(list(islice(filter(accept, ranked), REACH * m)), np.int64)
         graphs = [architectures[index] for index in self.pool.tolist()]
         self.architectures, self.batch = architectures, EncodedGraphs(Embedding(diversity), graphs)
         self.spread = _spread(graphs[:m], diversity)

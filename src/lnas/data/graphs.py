@@ -1,7 +1,6 @@
 """Node classification on PPI and Cora. An item is a whole graph."""
 
 import contextlib
-import importlib
 import io
 import tempfile
 from abc import abstractmethod
@@ -23,6 +22,7 @@ from lnas.data.batches import Batch, Split
 from lnas.data.downloads import cache, download
 from lnas.data.pickles import read_pickle
 from lnas.data.stratify import listing, stratify
+from lnas.nn.geometric import import_geometric
 
 
 class LabelledGraph(NamedTuple):
@@ -85,10 +85,7 @@ class GraphData(Data):
 
     @cached_property
     def _splits(self) -> list[GraphSplit]:
-        try:
-            geometric = importlib.import_module("torch_geometric")
-        except ImportError as error:
-            raise InputError(f"{self.title} needs PyTorch Geometric: install lnas with its `graph` extra.") from error
+        geometric = import_geometric(self.title)
         expected = f"the folder that holds {self.title}/raw"
         if self.path is None:
             download(self.title, cache(), self.fetcher(geometric), f"Set data.path to {expected}.")

@@ -168,7 +168,7 @@ class Preprocessing:
 
     def _are_plain_pictures(self, values: np.ndarray, was_planar: bool) -> bool:
         """Whether these are floats from 0 to 1 that the dataset's transform cannot have made."""
-        if not (self.transform and values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= 1):
+        if not (self.transform and values.dtype.kind == "f" and values.min() >= 0 and 0 < values.max() <= 1):
             return False
         if self.tensor_type and not was_planar and self.transform.kept != "nowhere":
             return True

@@ -171,7 +171,8 @@ def _kind_of_whole_numbers(labels: np.ndarray, title: str) -> Kind:
     steps = np.diff(values)
     numbered = values[0] in (0, 1)
     fills_range = np.mean(steps == steps.min()) >= 0.5
-    balanced = counts.min() > 1 and counts.max() - counts.min() <= max(1, counts.min() // 10)
+    least, most = int(counts.min()), int(counts.max())
+    balanced = least > 1 and most - least <= max(1, least // 10)
     rare = np.mean(counts < SMALLEST_CLASS)
     found = f"{title} holds {len(values):,} whole numbers from {values[0]:.0f} to {values[-1]:.0f}"
     if balanced:

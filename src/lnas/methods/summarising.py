@@ -25,7 +25,7 @@ def of_members(problem: Problem, title: str, members: Sequence[Retrained], kept:
     if module := kept[0].module:
         trained, planned = len(module.history), problem.retraining.epochs
         summary = summary.updated(epochs=trained)
-        if planned and trained < planned:
+        if planned != "auto" and trained < planned:
             summary = summary.warned(f"A callback ended the retraining after epoch {trained} of {planned}.")
     if problem.settings.shortlist.size == 1:
         return summary

@@ -1,7 +1,5 @@
 """The graph cell space of SGAS (Li et al. 2020), for node classification. It needs the `graph` extra."""
 
-import importlib
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, cast
 
@@ -9,21 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from lnas.core.architecture import NONE, Architecture
-from lnas.core.errors import InputError
 from lnas.core.settings import Count, Fraction, settings
 from lnas.core.task import Modality, Task
 from lnas.nn.cell import Cell, Fixed, Layer, State
+from lnas.nn.geometric import import_geometric
 from lnas.nn.network import Network
 from lnas.spaces.base import Node, Size
 from lnas.spaces.cells import CellSpace
 
 
 def _geometric() -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About its own use of PyTorch.
-            return importlib.import_module("torch_geometric.nn")
-    except ImportError as error:
-        raise InputError("space=gnn needs PyTorch Geometric: install lnas with its `graph` extra.") from error
+    return import_geometric("space=gnn").nn
 
 
 class NodeWise(nn.Sequential):
