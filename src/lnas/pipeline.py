@@ -112,7 +112,7 @@ def train(problem: Problem, stage: str, build: Callable[[], Network]) -> Classif
     """`checkpoints/<stage>.ckpt`. The fitter runs a Lightning Trainer, with the user's callbacks and loggers."""
     settings, recipe = problem.settings, problem.retraining
     seed_torch(settings.seed)
-    module = Classifier(build(), problem.task, recipe, settings.seed, settings.compile)
+    module = Classifier(build(), problem.task, recipe, settings.seed, settings.compile, calibrate=True)
     bars = [StageBar(stage.capitalize())] if problem.shows_progress else []
     problem.fitter.fit(stage, module, *problem.splits(recipe), bars, max_epochs=recipe.epochs)
     return module

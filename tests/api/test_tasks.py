@@ -12,6 +12,8 @@ from sklearn.datasets import load_digits
 
 import lnas
 from lnas.spaces.nb201 import NB201Space
+from lnas.training import checkpoints
+from lnas.training.classifier import Classifier
 
 DIGITS = load_digits()
 IMAGES, DIGIT = (DIGITS.images * 255 / 16).astype(np.uint8), DIGITS.target
@@ -78,6 +80,26 @@ def test_a_class_of_one_in_twenty_is_found_by_default_although_accuracy_would_ig
         assert result.test == result.metrics["test"]["accuracy"]["value"]
     assert min(recalls["balanced_accuracy"]) > 0.6
     assert recalls["accuracy"][1] < 0.2
+
+
+def test_a_rare_class_is_found_although_its_examples_were_learnt_by_heart(tmp_path):
+    """Coarse noise makes each image easy to remember, and the class shows only in its mean."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(2400) % 10 == 0
+    noise = rng.normal(0, 40, (2400, 8, 8, 3))
+    images = (110 + 9 * labels[:, None, None, None] + noise).clip(0, 255).astype(np.uint8)
+    data = lnas.Arrays(images[:200], labels[:200], valid=(images[200:400], labels[200:400]), shift=0, batch_size=32)
+    retrain = {"epochs": 25, "channels": 8, "cells": 3}
+    result = tiny_search(data, method=None, architecture=samples.NATS_CELLS[0], retrain=retrain, export={"onnx": False})
+    unseen, truth = torch.from_numpy(images[400:]).permute(0, 3, 1, 2) / 255, labels[400:]
+    predicted = result.predict(unseen)
+    assert min(reference.recall_score(truth, predicted, average=None)) > 0.5
+    path = result.folder / "checkpoints" / "retrain.ckpt"
+    module = Classifier.load_from_checkpoint(path, "cpu").eval()
+    for model in (module.network, torch.export.load(result.folder / "model.pt2").module()):
+        assert np.mean(model(unseen).argmax(1).numpy() == predicted) > 0.999
+    module.load_state_dict(checkpoints.load(path)["state_dict"])  # As training left it.
+    assert reference.recall_score(truth, module.network(unseen).argmax(1)) < 0.42
 
 
 @pytest.mark.parametrize("kind", TARGETS)

@@ -135,6 +135,25 @@ def test_a_rare_class_is_named_wherever_it_is_more_common_than_usual(kind, smoot
     assert (task.metric, bool(best > 0)) == ("balanced_accuracy", is_named)
 
 
+@pytest.mark.parametrize("kind", ["single_label", "multi_label"])
+@pytest.mark.parametrize("centre", [-3.0, 0.0, 1.0])
+def test_offsets_move_the_threshold_to_the_middle_of_two_classes_of_equal_spread(kind, centre):
+    rare = torch.arange(20_000) % 20 == 0
+    margins = centre + rare.float() - 0.5 + 0.5 * torch.randn(len(rare), generator=torch.Generator().manual_seed(0))
+    if kind == "single_label":
+        task, outputs, labels = (
+            objective(2, target_mean=(0.95, 0.05)),
+            torch.stack([0 * margins, margins], 1),
+            rare.long(),
+        )
+    else:
+        task, outputs, labels = objective(1, kind, target_mean=(0.05,)), margins[:, None], rare[:, None].float()
+    assert float(task.offsets(task.keep(outputs), labels)[-1]) == pytest.approx(-centre, abs=0.05)
+    assert task.effective_share() == pytest.approx(4 * 0.05 * 0.95)
+    # Without a rare example there is nothing to go by.
+    assert not task.offsets(task.keep(outputs[~rare]), labels[~rare]).any()
+
+
 def test_even_classes_keep_accuracy_and_a_metric_must_suit_the_task():
     assert objective(2, target_mean=(0.6, 0.4)).metric == "accuracy"
     with pytest.raises(InputError, match="mae, r2, rmse"):

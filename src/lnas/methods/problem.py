@@ -132,7 +132,9 @@ class Problem:
         if is_ranked and not recipe.valid_fraction:
             recipe = replace(recipe, valid_fraction=SHORTLIST_VALIDATION)
         if recipe.epochs == "auto":
-            recipe = replace(recipe, epochs=self.epochs_for(RETRAINING_STEPS, recipe, RETRAINING_EPOCHS))
+            # With uneven classes, further steps only learn the rare examples by heart.
+            steps = round(RETRAINING_STEPS * objective_of(self.task).effective_share())
+            recipe = replace(recipe, epochs=self.epochs_for(steps, recipe, RETRAINING_EPOCHS))
         return recipe
 
     def splits(self, recipe: Recipe) -> tuple[Split, Split | None]:

@@ -43,6 +43,12 @@ class Network(nn.Module):
     def operations(self) -> list[nn.Module]:
         return [operation for layer in self.layers for operation in cast(Layer, layer).operations]
 
+    @property
+    def output_bias(self) -> str | None:
+        """The name of the weight that is added to the outputs last, if the head ends in one."""
+        name, last = list(self.head.named_modules(prefix="head"))[-1]
+        return f"{name}.bias" if isinstance(last, nn.Linear) and last.bias is not None else None
+
     def forward(self, inputs: Any, gates: Sequence[Gate] | None = None) -> Tensor:
         return self.finish(self.features(self.start(inputs), gates)[-1], inputs)
 

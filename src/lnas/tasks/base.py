@@ -57,6 +57,14 @@ class Objective(ABC):
     @abstractmethod
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor: ...
 
+    def offsets(self, kept: Tensor, labels: Tensor) -> Tensor | None:
+        """What to add to the outputs so that they suit the metric, by held-out examples. None if they do already."""
+        return None
+
+    def effective_share(self) -> float:
+        """The share of the examples that, evenly divided, would tell as much about the metric (Kish 1965)."""
+        return 1.0
+
     @abstractmethod
     def vote(self, outputs: Tensor) -> Tensor:
         """An ensemble's outputs, from its members' stacked ones."""

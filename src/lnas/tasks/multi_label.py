@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torchmetrics.functional import classification
 
 from lnas.core.summary import Evaluation, share_score
+from lnas.tasks import balancing
 from lnas.tasks.base import Metric, Objective, blurred_hits
 from lnas.tasks.intervals import of_share
 
@@ -41,6 +42,16 @@ class MultiLabel(Objective):
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         hits = blurred_hits(outputs, smoothing)
         return 2 * (hits * labels).sum() / (hits.sum() + labels.sum()).clamp(min=1)
+
+    def offsets(self, kept: Tensor, labels: Tensor) -> Tensor | None:
+        if self.metric != "balanced_accuracy" or not self.task.target_mean:
+            return None
+        return balancing.for_labels(kept, labels, torch.tensor(self.task.target_mean, dtype=torch.float64))
+
+    def effective_share(self) -> float:
+        """The mean over the labels, each as two classes."""
+        each = [4 * share * (1 - share) for share in self.task.target_mean if 0 < share < 1]
+        return sum(each) / len(each) if each and self.metric == "balanced_accuracy" else 1.0
 
     def vote(self, outputs: Tensor) -> Tensor:
         return outputs.sign().sum(0) + outputs.tanh().mean(0)

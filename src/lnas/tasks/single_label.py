@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torchmetrics.functional import classification
 
 from lnas.core.summary import Evaluation, share_score
+from lnas.tasks import balancing
 from lnas.tasks.base import Metric, Objective, blurred_hits
 from lnas.tasks.intervals import of_hits, of_share
 from lnas.tasks.multi_label import mean_auc
@@ -52,6 +53,17 @@ class SingleLabel(Objective):
         own = labels[:, None]
         margins = outputs.gather(1, own) - outputs.scatter(1, own, -torch.inf).amax(1, keepdim=True)
         return blurred_hits(margins[:, 0], smoothing).mean()
+
+    def offsets(self, kept: Tensor, labels: Tensor) -> Tensor | None:
+        if self.metric != "balanced_accuracy" or not self.task.target_mean:
+            return None
+        return balancing.for_classes(kept, labels, torch.tensor(self.task.target_mean, dtype=torch.float64))
+
+    def effective_share(self) -> float:
+        shares = [share for share in self.task.target_mean if share]
+        if self.metric != "balanced_accuracy" or not shares:
+            return 1.0
+        return len(shares) ** 2 / sum(1 / share for share in shares)
 
     def vote(self, outputs: Tensor) -> Tensor:
         """The majority wins, and the mean probability, which is worth less than one vote, breaks ties."""
@@ -113,6 +125,9 @@ class ManyClasses(SingleLabel):
 
     def keep(self, outputs: Tensor) -> Tensor:
         return outputs.topk(5).indices
+
+    def offsets(self, kept: Tensor, labels: Tensor) -> None:
+        """They would need every class's probability."""
 
     def _by_class(self, evaluation: Evaluation, kept: Tensor, labels: Tensor) -> Evaluation:
         return evaluation

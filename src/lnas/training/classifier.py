@@ -53,6 +53,7 @@ class Classifier(pl.LightningModule):
         recipe: The optimiser, schedule and regularisation.
         seed: Of dropout and of the other random parts of training.
         compile: Whether the network runs on lnas's engine.
+        calibrate: Whether a model for balanced accuracy ends with its biases fitted to the validation data.
     """
 
     droppable: Tensor
@@ -66,9 +67,10 @@ class Classifier(pl.LightningModule):
         recipe: Recipe | Mapping[str, Any] | None = None,
         seed: int = 0,
         compile: Compile = "auto",
+        calibrate: bool = False,
     ) -> None:
         super().__init__()
-        self.task, self.seed = as_task(task), seed
+        self.task, self.seed, self.calibrate = as_task(task), seed, calibrate
         self.recipe = recipe if isinstance(recipe, Recipe) else Recipe(**recipe or {})
         self.network = network = described_network(network, self.task) if isinstance(network, Mapping) else network
         self.objective = objective_of(self.task)
@@ -83,6 +85,7 @@ class Classifier(pl.LightningModule):
         self.history: list[dict[str, float]] = []
         """One row of metrics for each epoch."""
         self.best: dict[str, Any] = {}
+        """The weights to end with and their score, if they are not simply the last."""
         self._progress = 0.0
         """In epochs, at the start of the next step."""
 
@@ -128,6 +131,8 @@ class Classifier(pl.LightningModule):
         self._started = time.perf_counter() - self.executor.compile_seconds
         self.history.append({"epoch": self.current_epoch + 1})
         self._progress = self.current_epoch
+        if not self.recipe.keep_best:
+            self.best = {}  # The last epoch's calibrated weights are about to be outdated.
         if isinstance(schedule := self.lr_schedulers(), Schedule):
             schedule.step()  # A resumed optimiser may hold the rate of the step before.
 
@@ -201,9 +206,19 @@ class Classifier(pl.LightningModule):
         row = {"valid": math.nan if value is None else value, "valid_loss": self._tally.loss()}
         self._log(**row)
         self.record(**row)
-        score = oriented(self.objective.metric, row["valid"])
-        if self.recipe.keep_best and score >= self.best.get("valid", -math.inf) and not self.trainer.sanity_checking:
+        if not self.trainer.sanity_checking:
+            self._keep_weights(oriented(self.objective.metric, row["valid"]))
+
+    def _keep_weights(self, score: float) -> None:
+        """Calibration changes a copy, so that training goes on as if there were none."""
+        if self.recipe.keep_best and not score >= self.best.get("valid", -math.inf):
+            return
+        bias = self.network.output_bias
+        offsets = self._tally.offsets() if self.calibrate and bias else None
+        if self.recipe.keep_best or offsets is not None:
             weights = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+            if bias and offsets is not None:
+                weights[bias] += offsets.to(weights[bias])
             self.best = {"valid": score, "weights": weights}
 
     def on_test_epoch_start(self) -> None:

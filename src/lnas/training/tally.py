@@ -39,6 +39,10 @@ class Tally:
         kept, labels, _ = self._joined()
         return self.objective.measure(kept, labels)
 
+    def offsets(self) -> Tensor | None:
+        kept, labels, _ = self._joined()
+        return self.objective.offsets(kept, labels)
+
     def evaluation(self) -> Evaluation:
         kept, labels, _ = self._joined()
         return self.objective.evaluate(kept, labels)
