@@ -32,7 +32,8 @@ search:  # How the supernet, or each candidate, is trained.
   learning_rate: 0.05
   final_learning_rate: 0.0
   schedule: cosine  # cosine, linear or constant
-  ramp_epochs: 0
+  ramp_epochs: 0  # Over which the rate rises, an epoch at a time.
+  ramp_share: 0.0  # The share of the training over which it rises step by step.
   momentum: 0.9
   weight_decay: 3.0e-4
   clip: 5.0  # The largest gradient norm. 0 is off.
@@ -58,6 +59,7 @@ shapley:
   step_size: 0.1  # ε
   sampling: latin  # latin, independent or exact
   smoothing: null  # null scores a coalition by its likelihood, exp(-loss). A number scores accuracy, blurred that far.
+  target: labels  # predictions scores a coalition by its agreement with the supernet of all players.
   pooling: true  # A player gets a share of its edge's value, plus its operation's lead on like edges. false values each alone.
   statistics: running  # BatchNorm's statistics while scoring: running or batch.
   renormalise: true  # Hand a removed player's weight to its rivals.
@@ -102,6 +104,7 @@ retrain:
   final_learning_rate: 0.0
   schedule: cosine
   ramp_epochs: 0
+  ramp_share: 0.0
   momentum: 0.9
   weight_decay: 3.0e-4
   clip: 5.0

@@ -31,6 +31,8 @@ from lnas.training.progress import StageBar
 
 def check(method: Search, problem: Problem) -> None:
     """Refuse whatever would stop the run later, before anything trains."""
+    if problem.reads_data and "retrain" not in problem.store.begun:
+        problem.space.check_task(problem.task)
     method.check(problem)
     retraining.check(problem)
     if problem.retraining.epochs:
@@ -52,7 +54,7 @@ def _from_data_to_model(method: Search, problem: Problem) -> Summary:
     # 2. Choose: the architectures that fit the budget, best first.
     ranking = choosing.rank(problem, findings)
 
-    # 3. Retrain the best one from scratch, at the size that the budget allows. Of a shortlist, the best by
+    # 3. Retrain the best one, at the size that the budget allows. Of a shortlist, the best by
     # validation is kept, or else all of them vote.
     members = retraining.members(problem, ranking, partial(retrain, problem))
     kept = sorted(members, key=lambda each: -each.merit)[: problem.sizer.copies]
@@ -114,7 +116,7 @@ def train(problem: Problem, stage: str, build: Callable[[], Network]) -> Classif
     seed_torch(settings.seed)
     module = Classifier(build(), problem.task, recipe, settings.seed, settings.compile, calibrate=True)
     bars = [StageBar(stage.capitalize())] if problem.shows_progress else []
-    problem.fitter.fit(stage, module, *problem.splits(recipe), bars, max_epochs=recipe.epochs)
+    problem.fitter.fit(stage, module, *problem.splits(recipe), bars, problem.space, max_epochs=recipe.epochs)
     return module
 
 

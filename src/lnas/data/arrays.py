@@ -17,7 +17,7 @@ from lnas.data.images import ImageSize, UserImages, with_test
 from lnas.data.pixels import pieces, planar, require_room
 from lnas.data.preprocessing import Preprocessing
 from lnas.data.splits import ImageSplit, Parts, sides
-from lnas.data.survey import LARGEST_SIDE, within
+from lnas.data.survey import within
 from lnas.data.targets import Targets, TaskSetting, as_array, as_labels, column_names, in_order
 
 
@@ -90,7 +90,7 @@ class Arrays(UserImages):
 
     def load(self) -> Parts:
         names = () if self.classes is None else list(self.classes)
-        reading = Reading(self.image_size, self.channels, self.chosen_kind, self.legacy, LARGEST_SIDE, names)
+        reading = Reading(self.image_size, self.channels, self.chosen_kind, self.legacy, self.largest_side, names)
         return with_test(reading.parts(self._splits), self.seed)
 
 

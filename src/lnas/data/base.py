@@ -4,7 +4,7 @@ import hashlib
 import inspect
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 import pydantic
@@ -66,6 +66,10 @@ class Data(pl.LightningDataModule, ABC):
     def continue_from(self, fingerprint: str | None) -> None:
         """Before loading: keep to the splits of the run that stored this fingerprint."""
         self.legacy = fingerprint is not None and not fingerprint.startswith(READING)
+
+    def up_to(self, side: int | None) -> Self:
+        """The same data, with images shrunk only beyond this side where the user has set no size. None is the usual."""
+        return self
 
     @property
     @abstractmethod

@@ -23,7 +23,7 @@ from lnas.data.pixels import Files, Memory, content_keys, in_threads, pieces
 from lnas.data.preprocessing import Preprocessing
 from lnas.data.splits import ImageSplit, Parts, sides
 from lnas.data.stratify import listing
-from lnas.data.survey import LARGEST_SIDE, survey
+from lnas.data.survey import survey
 
 NORMALISATION_SAMPLE = 2048
 """How many images give the normalisation, which then does not depend on whether they are streamed."""
@@ -63,7 +63,7 @@ class Folder(UserImages):
         (classes, listings, warnings, kind), groups = self._layout(path)
         self.warn(*warnings)
         size = None if self.image_size is None else sides(self.image_size)
-        preprocessing = survey(listings["train"].paths, size, self.channels, self.legacy)
+        preprocessing = survey(listings["train"].paths, size, self.channels, self.legacy, self.largest_side)
         count = sum(len(files.paths) for files in listings.values())
         needed = count * math.prod(preprocessing.shape)
         # Training needs the other half. A legacy run's normalisation depends on streaming, so it has no such choice.
@@ -98,7 +98,7 @@ class Folder(UserImages):
             raise InputError(f"data.path={path} is neither a folder nor an .npz file. Unpack an archive first.")
         if given := [name for name in ("labels", "label_column", "groups", "level") if getattr(self, name)]:
             raise InputError(f"data.{given[0]} is for a folder. An .npz file has train_labels and train_groups.")
-        return read_npz(path, Reading(self.image_size, self.channels, self.chosen_kind, self.legacy, LARGEST_SIDE))
+        return read_npz(path, Reading(self.image_size, self.channels, self.chosen_kind, self.legacy, self.largest_side))
 
 
 def _scan(

@@ -1,12 +1,13 @@
 """What all image data sets share: splits, normalisation and the fingerprint."""
 
+import copy
 import logging
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, replace
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
@@ -29,6 +30,7 @@ from lnas.data.stratify import (
     stratify_labels,
     stratify_numbers,
 )
+from lnas.data.survey import LARGEST_SIDE
 from lnas.data.targets import TaskSetting
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ class ImageData(Data):
     """Whether a given validation or test split loses the images that an earlier split has."""
     chosen_kind: TaskSetting = "auto"
     """The setting `data.task`."""
+    largest_side = LARGEST_SIDE
 
     def __init__(self, batch_size: int, image_size: ImageSize, seed: int, flip: bool, shift: float) -> None:
         super().__init__(batch_size, seed)
@@ -66,6 +69,15 @@ class ImageData(Data):
         # A run that took its labels for classes goes on doing so, whatever `auto` would make of them now.
         if fingerprint and self.chosen_kind == "auto" and not fingerprint.endswith(("multi_label", "regression")):
             self.chosen_kind = "single_label"
+
+    def up_to(self, side: int | None) -> Self:
+        if self.image_size is not None or (side or LARGEST_SIDE) == self.largest_side:
+            return self
+        data = copy.copy(self)
+        for name in ("_parts", "task", "preprocessing"):
+            vars(data).pop(name, None)
+        data.largest_side, data.warnings = side or LARGEST_SIDE, []
+        return data
 
     @abstractmethod
     def load(self) -> Parts:

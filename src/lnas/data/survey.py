@@ -30,7 +30,9 @@ class _Header(NamedTuple):
     deep: bool
 
 
-def survey(paths: Sequence[str], size: tuple[int, int] | None, channels: int | None, legacy: bool) -> Preprocessing:
+def survey(
+    paths: Sequence[str], size: tuple[int, int] | None, channels: int | None, legacy: bool, largest: int
+) -> Preprocessing:
     """Files that cannot be read are passed over: the scan names them all together."""
     headers = []
     for path in paths:
@@ -39,7 +41,7 @@ def survey(paths: Sequence[str], size: tuple[int, int] | None, channels: int | N
     if not headers:
         return Preprocessing(shape=(1, SMALLEST_SIDE, SMALLEST_SIDE), depth=Depth())
     channels = channels or _channels(headers, legacy)
-    shape = (channels, *(size or usual_size([(header.height, header.width) for header in headers], legacy)))
+    shape = (channels, *(size or usual_size([(header.height, header.width) for header in headers], legacy, largest)))
     if legacy:
         return Preprocessing(shape=shape)
     deep = [header for header in headers if header.deep]
@@ -86,14 +88,14 @@ def _alpha_is_band(headers: list[_Header]) -> bool:
     return bool(shares) and bool(np.mean(shares) > 0.5)
 
 
-def usual_size(sizes: Sequence[tuple[int, int]], legacy: bool = False) -> tuple[int, int]:
+def usual_size(sizes: Sequence[tuple[int, int]], legacy: bool = False, largest: int = LARGEST_SIDE) -> tuple[int, int]:
     """(height, width) for training, from the same of each picture."""
     heights, widths = np.array(sizes, float).T
     side, formats = float(np.median((heights * widths) ** 0.5)), np.log(heights / widths)
     usual = float(np.median(formats))
     shared = np.mean(np.abs(formats - usual) < 0.05) >= 0.9
     stretch = np.exp(usual / 2) if not legacy and (shared or abs(usual) > np.log(ELONGATED)) else 1
-    return within(side * stretch, side / stretch, SMALLEST_SIDE, LARGEST_SIDE)
+    return within(side * stretch, side / stretch, SMALLEST_SIDE, largest)
 
 
 def _numbers(headers: list[_Header], channels: int | None) -> Iterator[np.ndarray]:

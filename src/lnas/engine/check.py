@@ -8,7 +8,7 @@ import copy
 from collections.abc import Hashable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from lnas.core.architecture import Edge
 from lnas.core.task import Task
@@ -41,6 +41,8 @@ def require_agreement(plan: Plan) -> None:
 
 
 def _settings(module: nn.Module) -> tuple[type, str]:
+    if isinstance(module, fx.GraphModule):  # Each has a class of its own.
+        return fx.GraphModule, module.code
     return type(module), repr([value for name, value in vars(module).items() if not name.startswith("_")])
 
 

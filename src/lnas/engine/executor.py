@@ -40,10 +40,11 @@ MOST_WASTED = 8
 
 class Executor:
     def __init__(self, network: Network, compile: Compile = "auto") -> None:
-        self.network, self.compile = network, compile
+        self.network, self.compile = network, compile if network.is_compiled else False
         self.programs: dict[Hashable, Any] = {}
         """A `Program` on a CPU and a `Capture` on a GPU. Clearing it frees their memory."""
         self.compile_seconds, self._wasted = 0.0, 0
+        self._stem = None if network.stem is None else Executor(network.stem, compile)
 
     def __getstate__(self) -> dict[str, Any]:
         """A program's views of its buffer would not survive a copy, and it is quick to trace again."""
@@ -151,7 +152,11 @@ class Executor:
     def _start(self, inputs: Any) -> Any:
         if isinstance(inputs, Tensor) and inputs.dim() == 4:
             inputs = inputs.contiguous(memory_format=self._layout(inputs))
-        return self.network.start(inputs)
+        if not (self._stem and inputs.is_cpu and self.network.has_frozen_stem):
+            return self.network.start(inputs)
+        with torch.no_grad():
+            x = self._stem(self.network.prepare(inputs))[0]
+        return x, x
 
     def _layout(self, images: Tensor) -> torch.memory_format:
         if not images.is_cpu:

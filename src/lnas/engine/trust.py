@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.nn import functional as F
 
 from lnas.nn.isolation import is_altered
@@ -64,7 +64,9 @@ def _first_doubt(network: Network, parts: Iterable[nn.Module], known: _Vocabular
 
 
 def _doubt(module: nn.Module, known: _Vocabulary) -> str | None:
-    name, children = type(module).__name__, _children_called(type(module), known)
+    name = type(module).__name__
+    # A graph is a fixed list of calls, so one call shows all that it does.
+    children = frozenset() if isinstance(module, fx.GraphModule) else _children_called(type(module), known)
     if children is None or not children <= module._modules.keys() or not known.functions.isdisjoint(vars(module)):
         return f"{name}, which is not known to the engine"
     if is_altered(module):

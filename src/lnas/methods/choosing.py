@@ -10,6 +10,7 @@ from lnas.core.errors import InputError, RunError
 from lnas.core.findings import CandidateFindings, Choice, Findings, SupernetFindings, Trial
 from lnas.methods.problem import Problem
 from lnas.methods.screening import Screened, screen
+from lnas.spaces.cut_sizer import CutSizer
 
 DRAWS = 2000
 _NEIGHBOURS = 21
@@ -39,6 +40,9 @@ def _around_alpha(problem: Problem, alpha: np.ndarray) -> Ranking:
         compute = partial(screen, problem, best, alpha.tolist())
         record = problem.store.stage("screen", Screened, compute, depends=alpha, costly=True)
         best, screened = record.architecture, record.candidates
+    if isinstance(sizer, CutSizer):
+        cuts = list(dict.fromkeys([best, *sizer.rivals(alpha.tolist())]))
+        return Ranking(cuts, [-float(place) for place in range(len(cuts))], screened)
     pool = {space.canonical(best): best}
     if problem.settings.shortlist.size > 1:
         rng = np.random.default_rng([_NEIGHBOURS, problem.settings.seed])

@@ -78,10 +78,7 @@ class DivsPnas(CandidateSearch, Pnas):
         sizer = problem.sizer
         if not sizer.budget:
             return lambda blocks: True
-        cheapest = [
-            min(level, key=lambda block: sum((sizer.prices.edges[edge] / sizer.limits).sum() for edge in block))
-            for level in blocks_by_level(problem.space, self.blocks)
-        ]
+        cheapest = [sizer.cheapest(level) for level in blocks_by_level(problem.space, self.blocks)]
         return lambda blocks: sizer.admits(problem.space.assemble([*blocks, *cheapest[len(blocks) :]]))
 
 

@@ -14,6 +14,7 @@ from lnas.data.views import Shrunk
 from lnas.methods.settings import Retrain, Settings
 from lnas.spaces.base import Size, Space
 from lnas.spaces.budget import Sizer
+from lnas.spaces.cut_sizer import CutSizer
 from lnas.tasks import objective_of
 from lnas.training.cluster import Cluster
 from lnas.training.evaluators import Evaluator, ProxyData, TableEvaluator, TrainingEvaluator
@@ -25,7 +26,6 @@ from lnas.training.watchers import Watchers
 PROXY_EPOCHS = 4
 FULL_DATA, NARROWEST = 50_000, 16
 """An automatic size is the space's largest from this many images on, and never narrower than this."""
-RETRAINING_STEPS, RETRAINING_EPOCHS = 1200, (20, 300)
 SHORTLIST_VALIDATION = 0.1
 
 
@@ -92,7 +92,8 @@ class Problem:
         size = Size(*(auto if value == "auto" else int(value or top) for value, auto, top in choices))
         self.space.check_size(size, "retrain")
         copies = shortlist.size if shortlist.combine == "vote" else 1
-        return Sizer(self.space, self.task, size, self.settings.budget, copies)
+        kind = CutSizer if self.space.inherits else Sizer
+        return kind(self.space, self.task, size, self.settings.budget, copies)
 
     def evaluator(self, epochs: int = PROXY_EPOCHS, curves: bool = False) -> Evaluator:
         """A function from architectures to their trials, which trains each for `epochs` or looks it up.
@@ -104,7 +105,7 @@ class Problem:
             return TableEvaluator(self.table)
         return self.training(self.settings.trainer.get("max_epochs") or epochs, curves)
 
-    def training(self, epochs: int, curves: bool = False) -> TrainingEvaluator:
+    def training(self, epochs: int, curves: bool = False, by_loss: bool = False) -> TrainingEvaluator:
         settings = self.settings
         return TrainingEvaluator(
             space=self.space,
@@ -117,6 +118,7 @@ class Problem:
             seed=settings.seed,
             compile=settings.compile,
             curves=curves,
+            by_loss=by_loss,
         )
 
     @cached_property
@@ -133,8 +135,8 @@ class Problem:
             recipe = replace(recipe, valid_fraction=SHORTLIST_VALIDATION)
         if recipe.epochs == "auto":
             # With uneven classes, further steps only learn the rare examples by heart.
-            steps = round(RETRAINING_STEPS * objective_of(self.task).effective_share())
-            recipe = replace(recipe, epochs=self.epochs_for(steps, recipe, RETRAINING_EPOCHS))
+            steps = round(self.space.retraining_steps * objective_of(self.task).effective_share())
+            recipe = replace(recipe, epochs=self.epochs_for(steps, recipe, self.space.retraining_epochs))
         return recipe
 
     def splits(self, recipe: Recipe) -> tuple[Split, Split | None]:
@@ -150,7 +152,11 @@ class Problem:
 
     def _automatic_size(self) -> Size:
         largest = self.space.largest
-        if self.data.modality != "images" or (self.looks_up and self.settings.retrain.epochs == 0):
+        if (
+            self.data.modality != "images"
+            or self.space.inherits
+            or (self.looks_up and self.settings.retrain.epochs == 0)
+        ):
             return largest
         share = (len(self.data.holdout(0)[0]) / FULL_DATA) ** (1 / 3)
         floor = (NARROWEST, max(self.space.cells, self.space.smallest.cells))

@@ -86,6 +86,8 @@ def _scoring(problem: Problem, supernet: Supernet, shapley: Shapley) -> int:
 def _heaviness(problem: Problem, task: Task) -> list[float]:
     """The parameters of each candidate edge's operation. On the way, every custom operation takes a step."""
     space, weights = problem.space, defaultdict[str, float](float)
+    if space.inherits:  # Without a preference, a cut fills the budget.
+        return [0.0] * len(space.candidates.edges)
     size = Size(space.channels, space.smallest.cells) if space.custom else space.smallest
     network = _built(problem, "space", lambda: space.network(space.candidates, task, size))
     for edge, operation in zip(network.edges, network.operations, strict=True):

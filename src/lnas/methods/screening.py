@@ -12,6 +12,7 @@ from lnas.core.architecture import Architecture
 from lnas.core.findings import Trial
 from lnas.core.records import Record, StoredArchitecture
 from lnas.methods.problem import Problem
+from lnas.spaces.cut_sizer import CutSizer
 from lnas.training.progress import bar
 
 
@@ -24,17 +25,25 @@ class Screened(Record):
 
 
 def screen(problem: Problem, chosen: Architecture, alpha: Sequence[float]) -> Screened:
-    """Trains `chosen` and its nearest rivals.
-
-    It takes one step and no more. Short training flatters skips, so that a longer walk would collect them.
-    """
+    """Trains `chosen` and its rivals. In a pretrained network, those stop elsewhere or take another size of input."""
     space, sizer, settings = problem.space, problem.sizer, problem.settings.screen
-    cells = {space.canonical(chosen): chosen}
-    for rival in sorted(space.neighbours(chosen), key=lambda cell: -space.weight(cell, alpha)):
-        if len(cells) < settings.size and sizer.admits(rival):
-            cells.setdefault(space.canonical(rival), rival)
-    deep = replace(problem, space=replace(space, cells=sizer.size_for(chosen).cells))
+    if isinstance(sizer, CutSizer):
+        cells, training = sizer.rivals(alpha)[: settings.size], problem.training(settings.epochs, by_loss=True)
+    else:
+        cells = _nearest(problem, chosen, alpha)
+        deep = replace(problem, space=replace(space, cells=sizer.size_for(chosen).cells))
+        training = deep.training(settings.epochs)
     with bar("Screen", len(cells), shown=problem.shows_progress) as shown:
-        trials = deep.training(settings.epochs)(list(cells.values()), lambda _: shown.update())
+        trials = training(cells, lambda _: shown.update())
     best = max(trials, key=lambda trial: -math.inf if trial.score is None else trial.score)  # A tie goes by α.
     return Screened(architecture=best.architecture, candidates=trials)
+
+
+def _nearest(problem: Problem, chosen: Architecture, alpha: Sequence[float]) -> list[Architecture]:
+    """One step away and no more. Short training flatters skips, so that a longer walk would collect them."""
+    space = problem.space
+    cells = {space.canonical(chosen): chosen}
+    for rival in sorted(space.neighbours(chosen), key=lambda cell: -space.weight(cell, alpha)):
+        if len(cells) < problem.settings.screen.size and problem.sizer.admits(rival):
+            cells.setdefault(space.canonical(rival), rival)
+    return list(cells.values())

@@ -43,7 +43,8 @@ class SupernetSearch(Search):
         update = self.update(problem)
         callbacks = [update, *self._progress(problem, update)]
         arguments = settings.trainer | {"max_epochs": epochs}
-        problem.fitter.fit("search", module, proxy.train, Sample(proxy.valid, WATCHED), callbacks, **arguments)
+        watched = None if problem.space.inherits else Sample(proxy.valid, WATCHED)
+        problem.fitter.fit("search", module, proxy.train, watched, callbacks, problem.space, **arguments)
         if not update.history:
             raise RunError("The search ended before it scored any operation. Raise the limits under `trainer`.")
         work = {
@@ -51,7 +52,7 @@ class SupernetSearch(Search):
             for name, rows in (("weights", module.history), ("coalitions", update.history))
         }
         return SupernetFindings(
-            alpha=module.supernet.alpha.tolist(),
+            alpha=module.supernet.preferences(),
             updates=[Update.read(row) for row in update.history],
             epochs={"planned": epochs, "trained": len(module.history)},
             seconds=sum(part["seconds"] for part in work.values()),
@@ -65,6 +66,8 @@ class SupernetSearch(Search):
     def epochs(self, problem: Problem) -> int:
         if given := problem.settings.trainer.get("max_epochs"):
             return int(given)
+        if problem.space.inherits:  # It is trained already.
+            return 1
         recipe = problem.settings.search
         wanted, fewest = (problem.epochs_for(steps, recipe, AUTOMATIC_EPOCHS) for steps in (recipe.steps, FEWEST_STEPS))
         return min(wanted, max(fewest, USEFUL_EPOCHS))
@@ -87,6 +90,8 @@ class SupernetSearch(Search):
         bar = StageBar("Search")
         if isinstance(update, ShapleyUpdate):
             update.on_progress = bar.scoring
+        if problem.space.inherits:  # Its search takes seconds, and then the retraining's bar tells the time.
+            return [bar]
         return [Forecast(problem, partial(self._other_images, problem)), bar]
 
     def _other_images(self, problem: Problem, images: int) -> float:
@@ -123,7 +128,7 @@ class ShapleyNas(SupernetSearch, Shapley):
     def _scheduled(self, problem: Problem) -> Shapley:
         """Small data gets more automatic epochs, which should not multiply the scoring."""
         if self.warmup_epochs is None and not problem.settings.trainer.get("max_epochs"):
-            return replace(self, warmup_epochs=self.epochs(problem) - AUTOMATIC_UPDATES)
+            return replace(self, warmup_epochs=max(0, self.epochs(problem) - AUTOMATIC_UPDATES))
         return self
 
 
@@ -132,6 +137,11 @@ class FirstOrderDarts(SupernetSearch, Darts):
     """First-order DARTS (Liu, Simonyan and Yang 2019): α follows the gradient of the validation loss."""
 
     title = "DARTS"
+
+    def check(self, problem: Problem) -> None:
+        if problem.space.inherits:
+            raise InputError("DARTS mixes rival operations, and space=pretrained has none. Use method=shapley.")
+        super().check(problem)
 
     def update(self, problem: Problem) -> GradientUpdate:
         size = problem.settings.search.batch_size or problem.data.batch_size

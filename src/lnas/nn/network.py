@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,10 @@ class Network(nn.Module):
     pixel_std: Tensor
     auxiliary: nn.Module | None
     tap: int | None
+    stem: "Network | None"
+    """Leading layers, which an `Executor` runs apart for as long as their weights are frozen."""
+    is_compiled = True
+    """False where the engine is known to have no part."""
     blueprint: dict[str, Any] | None = None
     """What a space builds it from, in plain types. A checkpoint keeps it."""
 
@@ -36,6 +40,7 @@ class Network(nn.Module):
         finished = objective_of(task).head
         self.layers, self.head = nn.ModuleList(layers), finished(isolated(head))
         self.auxiliary, self.tap = (finished(isolated(auxiliary[0])), auxiliary[1]) if auxiliary else (None, None)
+        self.stem = None
         self.edges: list[Edge] = [edge for layer in layers for edge in layer.edges]
         self.offsets = list(accumulate((len(layer.edges) for layer in layers), initial=0))
 
@@ -53,8 +58,24 @@ class Network(nn.Module):
         return self.finish(self.features(self.start(inputs), gates)[-1], inputs)
 
     def start(self, inputs: Any) -> State:
-        x = (inputs - self.pixel_mean) / self.pixel_std
+        x = self.prepare(inputs)
+        x = x if self.stem is None else self.stem(x)
         return x, x
+
+    def prepare(self, images: Tensor) -> Tensor:
+        return (images - self.pixel_mean) / self.pixel_std
+
+    @property
+    def has_frozen_stem(self) -> bool:
+        return self.stem is not None and _is_frozen(self.stem)
+
+    def train(self, mode: bool = True) -> Self:
+        """The norms of frozen layers keep their statistics."""
+        super().train(mode)
+        for part in (self.stem, self.layers):
+            if part is not None and _is_frozen(part):
+                part.eval()
+        return self
 
     def advance(self, index: int, state: State, gates: Sequence[Gate]) -> State:
         return cast(State, self.layers[index](state, gates[self.offsets[index] : self.offsets[index + 1]]))
@@ -95,6 +116,10 @@ class Network(nn.Module):
         for name in saved if self.auxiliary is None else []:
             del state[name]
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    return {weight.requires_grad for weight in module.parameters()} == {False}
 
 
 class GlobalPool(nn.Module):

@@ -1,12 +1,12 @@
 """The network of all candidate edges, with its architecture weights α."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lnas.core.architecture import NONE, Architecture
+from lnas.core.architecture import NONE, Architecture, Edge
 from lnas.nn.network import Network
 
 
@@ -16,12 +16,13 @@ class Supernet(nn.Module):
     choice: Tensor
     slots: Tensor
 
-    def __init__(self, candidates: Architecture, network: Network) -> None:
+    def __init__(self, candidates: Architecture, network: Network, players: Container[Edge] | None = None) -> None:
         super().__init__()
         self.candidates, self.network = candidates, network
         edges = candidates.edges
         self.alpha = nn.Parameter(torch.zeros(len(edges)), requires_grad=False)
-        self.players = np.array([index for index, edge in enumerate(edges) if edge.operation != NONE])
+        plays = [edge.operation != NONE if players is None else edge in players for edge in edges]
+        self.players = np.flatnonzero(plays)
         player = {edges[index]: number for number, index in enumerate(self.players)}
         self.owners = np.array([player[edge] for edge in network.edges])
         """The player behind each of the network's gates. All cells of one type share their players."""
@@ -32,6 +33,10 @@ class Supernet(nn.Module):
     def gates(self) -> Tensor:
         """The softmax of α over the operations that join the same two nodes, for each of the network's gates."""
         return self._shares()[self.slots]
+
+    def preferences(self) -> list[float]:
+        """What the search ends with: for each candidate edge, a number of which more is better."""
+        return self.alpha.tolist()
 
     def pairs(self) -> np.ndarray:
         """For each player, a number from 0 for the two nodes that it joins."""

@@ -41,7 +41,7 @@ METHOD_SECTIONS = {"shapley": Shapley, "darts": Darts, "pnas": Pnas, "diversity"
 _SHARED = {"diversity": "diversity", "queries": "evaluator.queries", "proxy_epochs": "pnas.proxy_epochs"}
 _SHARED |= {"architecture": "architecture"}
 _OBJECTS = ("data", "space", "method", "callbacks", "logger")
-_SPACES = {"images": "darts, nb201, mobilenet, pnas or dense", "graphs": "gnn"}
+_SPACES = {"images": "darts, nb201, mobilenet, pnas, dense or pretrained", "graphs": "gnn"}
 _DATA = {"images": "digits, cifar10, cifar100, imagenet, imagenet16, folder or npz", "graphs": "cora or ppi"}
 
 
@@ -57,6 +57,8 @@ def prepare(request: Request) -> tuple[Search | Study, Problem]:
     data, space, method, settings = (objects[name] for name in ("data", "space", "method", "settings"))
     if earlier := request.folder if request.resumes else request.source:
         data.continue_from(storage.read_json(earlier / "run.json")["data"])
+        space = space.kept_in(earlier)
+    data = data.up_to(space.largest_side)
     watchers = Watchers(objects["callbacks"], objects["logger"], request.config)
     table = _table(settings, space.name)
     reads_data = method.needs_data or settings.evaluator.kind != "table" or settings.retrain.epochs != 0
@@ -123,8 +125,8 @@ def served(folder: Path, given: Mapping[str, Any]) -> Served:
             f"{folder} holds no model. Give a finished run that retrained on images, or for a study one of its parts."
         )
     places = (folder, *folder.absolute().parents[:2])
-    config = load(next((path for path in places if (path / CONFIG).exists()), folder))
-    space = given.get("space") or section(config, "space")
+    config = load(run := next((path for path in places if (path / CONFIG).exists()), folder))
+    space = (given.get("space") or section(config, "space")).kept_in(run)
     return Served(folder, space, partial(_data_of, config, given))
 
 

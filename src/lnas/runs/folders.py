@@ -12,12 +12,14 @@ from lnas.core.errors import InputError
 from lnas.methods.problem import Problem
 from lnas.runs.config import CONFIG, save
 from lnas.runs.request import Request
+from lnas.spaces.sources import KEPT
 from lnas.training.store import Store
 
 log = logging.getLogger(__name__)
 
 OURS = [CONFIG, "run.json", "result.json", "architecture.json", "search.json", "test.json", "plan.json", "report.html"]
 OURS += ["screen.json", "checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json"]
+OURS += [KEPT]
 
 
 @contextmanager
@@ -60,6 +62,7 @@ def record(request: Request, problem: Problem) -> None:
             _take_over(request.source, folder)
         if not request.resumes:
             storage.write_json(folder / "run.json", inputs)
+        problem.space.keep(folder)
         save(request.config, folder)
     problem.cluster.broadcast(None)  # No rank starts before the record is there.
     log.info(f"Writing to {folder}")

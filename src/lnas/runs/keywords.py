@@ -29,7 +29,18 @@ SPACES: dict[str, dict[str, Any]] = {
     "gnn": {TARGET: "lnas.spaces.gnn.GraphSpace", **SMALL},
     "pnas": {TARGET: "lnas.spaces.pnas.PnasSpace", "blocks": 3, **SMALL},
     "dense": {TARGET: "lnas.spaces.dense.DenseSpace", "blocks": 3, **SMALL},
+    "pretrained": {TARGET: "lnas.spaces.pretrained.PretrainedSpace"},
 }
+_FINE_TUNING = {"learning_rate": 0.003, "batch_size": 32, "valid_fraction": 0.1}
+PRETRAINED: Config = {
+    "trainer": {"limit_train_batches": 4, "limit_val_batches": 16},
+    "search": _FINE_TUNING | {"learning_rate": 0.0003, "image_size": None},
+    "screen": {"size": 6},
+    "retrain": _FINE_TUNING | {"ramp_share": 0.15, "clip": 0.0},
+}
+"""What the defaults become in a pretrained network, as in conf/proxy/quickstart_pretrained.yaml."""
+PRETRAINED_SHAPLEY = {"permutations": 8, "batch_size": 8, "reach": 1.0, "target": "predictions"}
+PRETRAINED_SHAPLEY |= {"pooling": False, "renormalise": False, "masking": 0.0}
 METHODS = {
     "shapley": "lnas.methods.supernet_search.ShapleyNas",
     "darts": "lnas.methods.supernet_search.FirstOrderDarts",
@@ -46,14 +57,21 @@ def objects_of(
     data: Any, space: Any, method: Any, architecture: Any, callbacks: Any, logger: Any, settings: Config
 ) -> dict[str, Any]:
     values = rehomed({"callbacks": callbacks, "logger": logger} | _as_dicts(settings))
+    chosen = (
+        architecture
+        if architecture is None or isinstance(architecture, Architecture)
+        else Architecture.load(architecture)
+    )
+    space = space or (chosen and chosen.space)
+    if inherits := getattr(space, "inherits", str(space).lower() == "pretrained"):
+        values |= {name: own | values.get(name, {}) for name, own in PRETRAINED.items() if _is_dict(values, name)}
     objects = {"callbacks": values.pop("callbacks"), "logger": values.pop("logger"), "settings": _settings(values)}
     objects["data"] = as_data(data)
-    if architecture is not None:
+    if chosen:
         if method is not None:
             raise InputError("`architecture` skips the search, so it takes no `method`.")
-        chosen = architecture if isinstance(architecture, Architecture) else Architecture.load(architecture)
-        method, space = Given(architecture=str(chosen)), space or chosen.space
-    objects["method"] = _method("shapley" if method is None else method)
+        method = Given(architecture=str(chosen))
+    objects["method"] = _method("shapley" if method is None else method, inherits)
     usual = "darts" if objects["data"].modality == "images" else "gnn"
     return objects | {"space": _space(usual if space is None else space, objects["method"])}
 
@@ -110,10 +128,15 @@ def _settings(values: Config) -> Settings:
     return build.checked_settings(values)
 
 
-def _method(method: Any) -> Any:
+def _is_dict(values: Config, name: str) -> bool:
+    return isinstance(values.get(name, {}), dict)
+
+
+def _method(method: Any, inherits: bool) -> Any:
     if not isinstance(method, str):
         return method
-    return targets.instantiate({TARGET: METHODS[_known("method", method, METHODS)]})
+    name = _known("method", method, METHODS)
+    return targets.instantiate({TARGET: METHODS[name]} | (PRETRAINED_SHAPLEY if inherits and name == "shapley" else {}))
 
 
 def _space(space: Any, method: Any) -> Any:

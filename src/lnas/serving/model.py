@@ -49,7 +49,7 @@ class Served:
             members.append(Classifier(space.network(Architecture.parse(member["architecture"]), task, size), task))
             members[-1].load_weights(checkpoints.load(folder / "checkpoints" / f"{member['stage']}.ckpt"))
         self.objective = objective_of(task)
-        self.model = vote([member.network for member in members], task).eval()
+        self.model = vote([member.network for member in members], task).eval().requires_grad_()
         self._on_engine = vote(members, task)
 
     @cached_property

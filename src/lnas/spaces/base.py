@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement, groupby, islice, product
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from lnas.core.architecture import NONE, Architecture, Edge
 from lnas.core.errors import InputError, suggest
@@ -68,6 +69,11 @@ class Space:
     smallest: ClassVar[Size] = Size(4, 3)
     largest: ClassVar[Size]
     """The size that the literature deploys, which a size chosen for the user does not exceed."""
+    inherits: ClassVar[bool] = False
+    """Whether its networks are cuts of a trained one. An architecture then says its own size."""
+    retraining_steps: ClassVar[int] = 1200
+    retraining_epochs: ClassVar[tuple[int, int]] = (20, 300)
+    """What `retrain.epochs=auto` aims for, and its limits."""
 
     channels: Count
     cells: Count
@@ -103,6 +109,25 @@ class Space:
 
     def supernet(self, task: Task) -> Supernet:
         return Supernet(self.candidates, self.build(self.candidates, task, self.size, search=True, auxiliary=False))
+
+    def inherit(self, network: Network, task: Task, images: Sequence[Tensor]) -> None:
+        """Give one of its networks the weights that it starts from, if the space `inherits`."""
+        raise NotImplementedError
+
+    def check_task(self, task: Task) -> None:
+        """Refuse data that the space cannot take."""
+
+    def keep(self, run: Path) -> None:
+        """Store in a run's folder whatever the space has fetched."""
+
+    def kept_in(self, run: Path) -> Self:
+        """The space as `keep` left it there."""
+        return self
+
+    @property
+    def largest_side(self) -> int | None:
+        """Of images whose size the user has not set, if the space wants another than the usual."""
+        return None
 
     def operation(self, name: str, *arguments: Any) -> nn.Module:
         return (self.custom.get(name) or self.table[name])(*arguments)

@@ -18,7 +18,7 @@ from lnas.core.errors import InputError
 from lnas.core.settings import Count, settings
 from lnas.core.task import Task
 from lnas.nn.cost import Cost, count, itemise
-from lnas.spaces.base import Size, Space
+from lnas.spaces.base import Block, Size, Space
 from lnas.spaces.thinning import thinned
 
 COSTS = Cost._fields
@@ -139,6 +139,10 @@ class Sizer:
 
     def admits(self, architecture: Architecture) -> bool:
         return not self.budget or bool((self.prices.of(architecture) <= self.limits).all())
+
+    def cheapest(self, blocks: Sequence[Block]) -> Block:
+        """Of the ways to fill one node."""
+        return min(blocks, key=lambda block: sum((self.prices.edges[edge] / self.limits).sum() for edge in block))
 
     def derive(self, alpha: Sequence[float]) -> Architecture:
         """The architecture that a supernet's α chooses within the budget."""

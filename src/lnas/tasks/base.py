@@ -54,6 +54,14 @@ class Objective(ABC):
             return torch.exp(-self.loss(outputs.float(), labels))
         return self.smoothed_metric(outputs.float(), labels, smoothing)
 
+    def agreement(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        """V without labels: 1 where the outputs are the reference's, and less the further they stray."""
+        return torch.exp(-self.divergence(outputs.float(), reference.float()))
+
+    @abstractmethod
+    def divergence(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        """What the loss would rise by if the reference's predictions were the truth."""
+
     @abstractmethod
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor: ...
 

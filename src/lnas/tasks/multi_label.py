@@ -39,6 +39,9 @@ class MultiLabel(Objective):
         log_odds = shares.logit().nan_to_num(posinf=0, neginf=0)  # A label that never varies needs no help.
         return F.binary_cross_entropy_with_logits(outputs + log_odds, labels * (1 - smoothing) + smoothing * shares)
 
+    def divergence(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        return (F.softplus(outputs) - F.softplus(reference) - reference.sigmoid() * (outputs - reference)).mean()
+
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         hits = blurred_hits(outputs, smoothing)
         return 2 * (hits * labels).sum() / (hits.sum() + labels.sum()).clamp(min=1)

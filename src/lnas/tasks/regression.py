@@ -46,6 +46,9 @@ class Regression(Objective):
         errors = self._errors(outputs, labels)
         return errors.abs().mean() if self.metric == "mae" else errors.square().mean() / 2
 
+    def divergence(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        return self.loss(outputs, reference)
+
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         """R² is smooth as it is."""
         return (1 - self._errors(outputs, labels).square().mean()).clamp(min=0)

@@ -49,6 +49,9 @@ class SingleLabel(Objective):
         # Smoothing towards equal shares would hand a rare class more than its own share of every example.
         return (1 - smoothing) * F.nll_loss(logs, labels) - smoothing * (logs * shares).sum(1).mean()
 
+    def divergence(self, outputs: Tensor, reference: Tensor) -> Tensor:
+        return (reference.softmax(1) * (reference.log_softmax(1) - outputs.log_softmax(1))).sum(1).mean()
+
     def smoothed_metric(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         own = labels[:, None]
         margins = outputs.gather(1, own) - outputs.scatter(1, own, -torch.inf).amax(1, keepdim=True)

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lnas.core.task import Task
 from lnas.data.base import Batch
 from lnas.engine.executor import Compile, Executor
 from lnas.nn.network import Network
+from lnas.nn.pruning.networks import CutNetwork
 from lnas.spaces.base import described_network
 from lnas.tasks import objective_of
 from lnas.training.recipe import Recipe, Schedule
@@ -250,7 +251,10 @@ class Classifier(pl.LightningModule):
     @property
     def edges(self) -> list[list[str]]:
         """In plain types. Two cells may have weights of the same shapes, so a checkpoint says whose it holds."""
-        return [[str(part) for part in edge] for edge in self.network.edges]
+        edges: Sequence[Sequence[Any]] = self.network.edges
+        if isinstance(self.network, CutNetwork) and self.network.blueprint:
+            edges = [[self.network.blueprint["architecture"]]]
+        return [[str(part) for part in edge] for edge in edges]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(history=self.history, best=self.best, edges=self.edges)

@@ -21,11 +21,11 @@ class Scorer:
         self,
         module: SupernetModule,
         coalitions: Callable[[Any], Coalition],
-        smoothing: float | None,
+        worth: Callable[[Tensor, Tensor], Tensor],
         renormalise: bool,
     ) -> None:
         self.module, self.coalitions, self.gates = module, coalitions, module.supernet.gates()
-        self.worth = partial(module.objective.worth, smoothing=smoothing)
+        self.worth = worth
         self.factors = module.supernet.renormaliser() if renormalise else np.asarray
         self.images = 0
 

@@ -80,6 +80,8 @@ class TrainingEvaluator:
     seed: int = 0
     compile: Compile = "auto"
     curves: bool = False
+    by_loss: bool = False
+    """Score by the likelihood, exp(-loss), which tells near rivals apart on fewer examples than the metric does."""
 
     def __call__(self, architectures: Sequence[Architecture], on_done: OnDone = lambda seconds: None) -> list[Trial]:
         cells = [self.space.canonical(architecture) for architecture in architectures]
@@ -97,6 +99,8 @@ class TrainingEvaluator:
         space = {field.name: getattr(self.space, field.name) for field in fields(self.space)}  # type: ignore[arg-type]
         space |= {"name": self.space.name, "blocks": None, "operations": None}  # The cell itself says which it has.
         parts = [{k: v for k, v in part.items() if k not in SUPERNET_ONLY} for part in (space, vars(self.recipe))]
+        if not parts[1]["ramp_share"]:  # Release 0.2 had none, and its candidates are still found by their names.
+            del parts[1]["ramp_share"]
         text = repr([sorted(part.items()) for part in (*parts, self.arguments)])
         # A function's repr holds its address, which differs in every process.
         return digest(self.data.fingerprint, re.sub(r" at 0x\w+", "", text), self.seed, self.curves)
@@ -126,14 +130,16 @@ class TrainingEvaluator:
         fitter = Fitter(self.fitter.cluster.alone(), self.fitter.batch_size, arguments=self.fitter.arguments)
         with suppress(DivergedError):
             watched = valid if self.curves or self.recipe.keep_best else None
-            fitter.fit("candidate", module, train, watched, **self.arguments)
+            fitter.fit("candidate", module, train, watched, space=self.space, **self.arguments)
             tally = fitter.evaluate(module, task, self._limited(valid), self.recipe.batch_size)
             if math.isfinite(tally.loss()) and (value := tally.metric()) is not None:
-                score, examples = oriented(metric, value), tally.examples
+                score, examples = math.exp(-tally.loss()) if self.by_loss else oriented(metric, value), tally.examples
         seconds = time.perf_counter() - started - module.executor.compile_seconds
         module.executor.programs.clear()  # Lightning's reference cycles would keep their buffers until a collection.
         curve: list[float | None] = [oriented(metric, row["valid"]) for row in module.history if "valid" in row]
-        return Trial(architecture=cell, score=score, seconds=seconds, is_metric=True, examples=examples, curve=curve)
+        return Trial(
+            architecture=cell, score=score, seconds=seconds, is_metric=not self.by_loss, examples=examples, curve=curve
+        )
 
     def _limited(self, valid: Split) -> Split:
         """As in Lightning, `limit_val_batches` is a number of batches or a share."""

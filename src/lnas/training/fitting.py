@@ -15,11 +15,13 @@ from lnas.core.errors import InputError
 from lnas.core.task import Task
 from lnas.data.base import Split
 from lnas.data.batches import Batches
+from lnas.spaces.base import Space
 from lnas.tasks import objective_of
 from lnas.training import checkpoints
 from lnas.training.checkpoints import AtomicIO, EveryEpoch
 from lnas.training.classifier import Classifier
 from lnas.training.cluster import Cluster
+from lnas.training.inheriting import inherit
 from lnas.training.logs import without_notices
 from lnas.training.tally import Tally
 from lnas.training.watchers import Watchers
@@ -48,9 +50,13 @@ class Fitter:
         train: Split,
         valid: Split | None,
         callbacks: Sequence[pl.Callback] = (),
+        space: Space | None = None,
         **arguments: Any,
     ) -> None:
-        recipe = module.recipe
+        """`space` is the network's, and gives it its first weights if it has any."""
+        recipe, checkpoint = module.recipe, self._checkpoint_of(stage, module)
+        if space and not checkpoint:
+            inherit(space, module, train, self.cluster.device)
         size = recipe.batch_size or self.batch_size
         if valid is None:
             arguments["limit_val_batches"] = 0
@@ -61,7 +67,7 @@ class Fitter:
             None if valid is None else self.batches(valid, size, train=False),
         )
         trainer = self.trainer(stage, [*callbacks, *self.watchers.fresh_callbacks(stage)], **arguments)
-        self.run(trainer, module, loaders, checkpoint=self._checkpoint_of(stage, module))
+        self.run(trainer, module, loaders, checkpoint)
 
     def trainer(self, stage: str, callbacks: Sequence[pl.Callback] = (), **arguments: Any) -> pl.Trainer:
         options = self.cluster.trainer_arguments()

@@ -22,7 +22,9 @@ class Recipe:
     final_learning_rate: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     ramp_epochs: Natural = 0
-    """Over which the rate rises at the start."""
+    """Over which the rate rises at the start, an epoch at a time."""
+    ramp_share: Fraction = 0.0
+    """The share of the training over which it rises step by step."""
     momentum: Fraction = 0.9
     """For Adam, its first β."""
     weight_decay: NonNegative = 3e-4
@@ -50,6 +52,8 @@ class Recipe:
         progress = epoch / epochs
         shares = {"cosine": (1 + math.cos(math.pi * progress)) / 2, "linear": 1 - progress, "constant": 1}
         rate = self.final_learning_rate + (self.learning_rate - self.final_learning_rate) * shares[self.schedule]
+        if progress < self.ramp_share:
+            rate *= 0.05 + 0.95 * progress / self.ramp_share
         return rate * min(1, (int(epoch) + 1) / max(self.ramp_epochs, 1))
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -50,6 +51,9 @@ class Shapley:
     smoothing: NonNegative | None = None
     """A number makes V the accuracy, blurred this far to lower its variance. With None, V is the likelihood,
     exp(-loss). Every image adds to that, where accuracy hears only those near a boundary."""
+    target: Literal["labels", "predictions"] = "labels"
+    """`predictions` makes V the agreement with the supernet of all players. Where that is trained already, few images
+    then suffice, since no removal can help by luck."""
     pooling: bool = True
     """Value a player as its share of its edge's Shapley value, plus its operation's lead on all edges of its kind."""
     statistics: Literal["running", "batch"] = "running"
@@ -142,7 +146,9 @@ class ShapleyUpdate(pl.Callback):
         settings, supernet = self.settings, module.supernet
         # Outside the Trainer's precision: a marginal contribution is smaller than what 16 bits round away.
         with module.executor.scoring(supernet.gates(), supernet.owners, settings.statistics == "batch") as coalitions:
-            scorer = Scorer(module, coalitions, settings.smoothing, settings.renormalise)
+            objective, agrees = module.objective, settings.target == "predictions"
+            worth = objective.agreement if agrees else partial(objective.worth, smoothing=settings.smoothing)
+            scorer = Scorer(module, coalitions, worth, settings.renormalise)
             estimator = self._enumerate if settings.sampling == "exact" else self._sample
             values, counts = estimator(module, scorer, epoch)
         return values, counts | {"images": int(_add_ranks(module, np.array(scorer.images)))}
@@ -191,6 +197,12 @@ class ShapleyUpdate(pl.Callback):
         return self.side_by_side or (1 if module.device.type == "cpu" else max(1, fitting))
 
     def _batch(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
+        inputs, labels = self._labelled(module, epoch, permutation)
+        if self.settings.target == "labels":
+            return inputs, labels
+        return inputs, module.network(inputs, module.supernet.gates().tolist())
+
+    def _labelled(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
         loader: Any = module.trainer.val_dataloaders
         split = self.split or getattr(loader, "split", None)
         dataset: Any = split if isinstance(split, Split) else getattr(loader, "dataset", None)

@@ -55,7 +55,7 @@ class SupernetModule(Classifier):
         return gates if paths is None else gates[:, None] * paths
 
     def architecture(self) -> Architecture:
-        return self.space.derive(self.supernet.alpha.tolist())
+        return self.space.derive(self.supernet.preferences())
 
     def log_by_edge(self, **columns: Sequence[float]) -> None:
         """Under names such as `alpha/normal_0_2/sep_conv_3x3`. Callbacks have no use for so many, so only loggers

@@ -1,0 +1,52 @@
+"""What any cut of one network costs, without building it."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+import numpy as np
+from torch import fx, nn
+
+from lnas.nn.pruning.anatomy import Anatomy, Bundle, ancestors
+from lnas.nn.pruning.tracing import Attend
+
+
+class Ledger:
+    """A row for each layer: its cost when whole, and the bundles whose kept shares multiply that."""
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self.anatomy, self.units = anatomy, np.array([bundle.units for bundle in anatomy.bundles])
+        self._places: dict[Bundle | None, int] = {None: -1} | {own: at for at, own in enumerate(anatomy.bundles)}
+        rows, counted = [], set()
+        for node in anatomy.nodes:
+            module, read, written = anatomy.module(node), anatomy.read_by(node), anatomy.written_by(node)
+            written = anatomy.carried.get(node) if isinstance(module, Attend) else written
+            weights = list(module.parameters()) if module else []
+            if node.op == "get_attr" and isinstance(
+                weight := attrgetter(str(node.target))(anatomy.traced), nn.Parameter
+            ):
+                weights = [weight]
+            # A layer that is called in several blocks is copied into each.
+            if (key := (node.target, anatomy.block_of(node))) in counted:
+                weights = []
+            counted.add(key)
+            matrices, vectors = (sum(each.numel() for each in weights if (each.dim() > 1) == kind) for kind in (1, 0))
+            rows += [(node, read, written, matrices, node.meta["macs"]), (node, None, written, vectors, 0)]
+        rows = [row for row in rows if any(row[3:])]
+        self._nodes = [row[0] for row in rows]
+        self._read, self._written = (np.array([self._places[row[side]] for row in rows]) for side in (1, 2))
+        self._costs = np.array([row[3:] for row in rows], float)
+        self._needed: dict[tuple[fx.Node, bytes], np.ndarray] = {}
+
+    def cost(self, last: fx.Node, widths: Sequence[int] | np.ndarray, outputs: int) -> np.ndarray:
+        """Parameters and multiply-adds, with a new linear head of `outputs`. `widths` follows `anatomy.bundles`."""
+        shares = np.append(widths / self.units, 1.0)
+        factors = shares[self._read] * shares[self._written] * self._rows_of(last, shares[:-1] == 0)
+        features = last.meta["shape"][self.anatomy.axis(last)] * shares[self._places[self.anatomy.carried.get(last)]]
+        return np.rint(factors @ self._costs + np.array([features + 1, features]) * outputs).astype(int)
+
+    def _rows_of(self, last: fx.Node, is_gone: np.ndarray) -> np.ndarray:
+        if (key := (last, is_gone.tobytes())) not in self._needed:
+            gone = [bundle.residual for bundle, flag in zip(self.anatomy.bundles, is_gone, strict=True) if flag]
+            needed = ancestors(last, dict(filter(None, gone)))
+            self._needed[key] = np.array([node in needed for node in self._nodes])
+        return self._needed[key]

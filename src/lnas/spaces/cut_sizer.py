@@ -1,0 +1,159 @@
+"""Fits a pretrained network to a budget, losing as little as the Shapley values expect."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import sqrt
+
+import numpy as np
+
+from lnas.core.architecture import Architecture
+from lnas.nn.cost import Cost
+from lnas.nn.pruning.anatomy import Stop
+from lnas.nn.pruning.costs import Ledger
+from lnas.spaces.base import Block, Size
+from lnas.spaces.budget import Sizer
+from lnas.spaces.pretrained import PretrainedSpace
+
+MOST_ENLARGEMENT = 4
+"""Small images gain from being enlarged, up to about this factor."""
+Losses = list[dict[int, float]]
+"""For each bundle, what each of its widths is expected to lose."""
+
+
+class CutSizer(Sizer):
+    """Here an architecture has one size, so it fits or it does not."""
+
+    space: PretrainedSpace
+
+    def cost(self, architecture: Architecture, size: Size) -> Cost:
+        return Cost(*self._cost(*self.space.decode(architecture)).tolist())
+
+    def admits(self, architecture: Architecture) -> bool:
+        return not self.budget or self._fits(*self.space.decode(architecture))
+
+    def size_for(self, architecture: Architecture) -> Size:
+        if not self.admits(architecture):
+            raise self._refusal("network of this architecture", self.cost(architecture, self.size))
+        return self.size
+
+    def check(self, architecture: Architecture | None = None) -> None:
+        if architecture:
+            self.size_for(architecture)
+        elif self.budget and not self.admits(self._cheapest):
+            raise self._refusal("cut of this network", self.cost(self._cheapest, self.size))
+
+    def cheapest(self, blocks: Sequence[Block]) -> Block:
+        return (self._cheapest.edges[blocks[0][0].source],)
+
+    def derive(self, alpha: Sequence[float]) -> Architecture:
+        return self.rivals(alpha)[0]
+
+    def rivals(self, alpha: Sequence[float]) -> list[Architecture]:
+        """Cuts that fill the budget, for a screen to compare: the likeliest, then the plain cut, then the others.
+
+        At each side, the likeliest stops where the whole network first exceeds the budget, so that least is cut. Its
+        rivals stop deeper and are narrower.
+        """
+        losses, sides = self._losses(alpha), self._sides()
+        by_side = [[*filter(None, (self._fitted(side, stop, losses) for stop in self._stops(side)))] for side in sides]
+        by_depth = [cuts[depth] for depth in range(2) for cuts in by_side if depth < len(cuts)]
+        if not by_depth:  # So tight a budget that every block is cut to little.
+            stops = range(len(self.space.stops) - 1, -1, -1)
+            by_depth = [next(filter(None, (self._fitted(min(self.space.sides), stop, losses) for stop in stops)))]
+        plain = [cut for side in sides if (cut := self.plain_cut(side))]
+        return list(dict.fromkeys(map(self.space.canonical, [by_depth[0], *plain[:1], *by_depth[1:], *plain[1:]])))
+
+    def plain_cut(self, side: int) -> Architecture | None:
+        """As many whole blocks as fit."""
+        ends = [at for at, stop in enumerate(self.space.stops) if not stop.is_inside]
+        fitting = [stop for stop in ends if self._fits(side, stop, self._whole)]
+        return self.space.encode(side, fitting[-1], self._whole) if fitting else None
+
+    def _sides(self) -> list[int]:
+        """Those that are worth trying, the likeliest first. A larger one is better unless it costs depth."""
+        if self.space.is_own:
+            return [0]
+        most = MOST_ENLARGEMENT * sqrt(self.task.shape[1] * self.task.shape[2])
+        sides = sorted({side for side in self.space.sides if side <= most} or {min(self.space.sides)}, reverse=True)
+        if not np.isfinite(self.limits[1:]).any():
+            return sides[:1]
+        # Sides that reach the same depth as a larger one are dropped.
+        by_depth = {self._stops(side)[0]: side for side in reversed(sides)}
+        depths = np.array(list(by_depth)) / len(self.space.stops)
+        return [list(by_depth.values())[at] for at in np.argsort(np.abs(depths - 2 / 3), kind="stable")]
+
+    def _stops(self, side: int) -> list[int]:
+        """The first two at which the uncut network is too large. Hidden channels make a better head than a block's
+        narrow output, and spare the weights of its last layer."""
+        stops: list[Stop] = self.space.stops
+        useful = [at for at, stop in enumerate(stops) if stop.is_inside or at == len(stops) - 1]
+        return [at for at in useful if not self._fits(side, at, self._whole)][:2] or useful[-1:]
+
+    def _fitted(self, side: int, stop: int, losses: Losses) -> Architecture | None:
+        """Narrows whichever bundle loses least for what it saves, and then gives back whatever still fits.
+
+        A layer's cost is the product of two widths, so this is no knapsack that a solver could take.
+        """
+        widths, head = self._whole.copy(), self._head(stop)
+
+        def moves(is_narrower: bool) -> list[tuple[float, np.ndarray]]:
+            """Each with what it loses for the cost that it frees."""
+            found, before = [], self._cost(side, stop, widths)
+            weights = (before > self.limits if is_narrower else 1) / self.limits
+            for at, options in enumerate(losses):
+                for width, loss in options.items():
+                    if width != widths[at] and (width < widths[at]) == is_narrower and (width or at != head):
+                        changed = widths.copy()
+                        changed[at] = width
+                        after = self._cost(side, stop, changed)
+                        # Freeing more than is needed is worth nothing.
+                        saved = (before - np.maximum(after, np.minimum(before, self.limits) * is_narrower)) @ weights
+                        if saved and (is_narrower or (after <= self.limits).all()):
+                            found.append(((loss - options[widths[at]]) / saved, changed))
+            return found
+
+        while not self._fits(side, stop, widths):
+            if not (narrower := moves(True)):
+                return None
+            widths = min(narrower, key=lambda move: move[0])[1]
+        while self.budget and (wider := moves(False)):
+            widths = max(wider, key=lambda move: move[0])[1]
+        return self.space.encode(side, stop, widths)
+
+    def _losses(self, alpha: Sequence[float]) -> Losses:
+        """Where α has no opinion, as for channels that only the head reads, a cut loses a little by its square."""
+        score, losses = dict(zip(self.space.candidates.edges, alpha, strict=True)), []
+        slight = 1e-3 * (np.abs(alpha).mean() or 1)
+        for node, bundle in zip(self.space.nodes[2:], self.space.bundles, strict=True):
+            options = zip(bundle.widths, node.edges()[0], strict=True)
+            losses.append({width: slight * (1 - width / bundle.units) ** 2 - score[edge] for width, edge in options})
+        return losses
+
+    def _head(self, stop: int) -> int | None:
+        """The bundle that the head reads."""
+        space = self.space
+        bundle = space.anatomy(None, space.search_side).carried.get(space.stops[stop].node)
+        return space.bundles.index(bundle) if bundle else None
+
+    def _fits(self, side: int, stop: int, widths: np.ndarray) -> bool:
+        return bool((self._cost(side, stop, widths) <= self.limits).all())
+
+    def _cost(self, side: int, stop: int, widths: np.ndarray) -> np.ndarray:
+        if side not in self._ledgers:
+            anatomy = self.space.anatomy(self.task, side)
+            self._ledgers[side] = Ledger(anatomy), self.space.stops_of(anatomy)
+        ledger, stops = self._ledgers[side]
+        return ledger.cost(stops[stop].node, widths, 0 if self.space.is_own else len(self.task.classes))
+
+    @cached_property
+    def _ledgers(self) -> dict[int, tuple[Ledger, list[Stop]]]:
+        return {}
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return np.array([bundle.units for bundle in self.space.bundles])
+
+    @cached_property
+    def _cheapest(self) -> Architecture:
+        narrowest = [bundle.widths[-1] for bundle in self.space.bundles]
+        return self.space.encode(min(self.space.sides), 0, narrowest)
