@@ -14,7 +14,7 @@ from lnas.core.shapley import exact_shapley_values, shapley_values
 from lnas.core.shortlist import shortlist
 
 if TYPE_CHECKING:
-    from lnas.api import load, resume, reuse, search
+    from lnas.api import load, prune, resume, reuse, search
     from lnas.cli.compose import compose
     from lnas.core.findings import CandidateFindings, SupernetFindings, Trial
     from lnas.data.arrays import Arrays
@@ -27,9 +27,10 @@ if TYPE_CHECKING:
     from lnas.methods.problem import Problem
     from lnas.methods.supernet_search import FirstOrderDarts, ShapleyNas
     from lnas.result import Result
+    from lnas.spaces.pretrained import PretrainedSpace
 
 _LAZY = {
-    "api": ("load", "resume", "reuse", "search"),
+    "api": ("load", "prune", "resume", "reuse", "search"),
     "cli.compose": ("compose",),
     "core.findings": ("CandidateFindings", "SupernetFindings", "Trial"),
     "data.arrays": ("Arrays",),
@@ -42,6 +43,7 @@ _LAZY = {
     "methods.problem": ("Problem",),
     "methods.supernet_search": ("FirstOrderDarts", "ShapleyNas"),
     "result": ("Result",),
+    "spaces.pretrained": ("PretrainedSpace",),
 }
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "InputError",
     "Naswot",
     "Npz",
+    "PretrainedSpace",
     "Problem",
     "RandomSearch",
     "RegularisedEvolution",
@@ -69,6 +72,7 @@ __all__ = [
     "distance",
     "exact_shapley_values",
     "load",
+    "prune",
     "resume",
     "reuse",
     "search",

@@ -8,9 +8,11 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from torch import nn
 
 from lnas import pipeline
 from lnas.core.architecture import Architecture
+from lnas.data.sources import as_data
 from lnas.data.transforms import own_randomness
 from lnas.methods.base import Search
 from lnas.result import Result
@@ -19,6 +21,7 @@ from lnas.runs.launch import launch
 from lnas.runs.obedience import require_obeyed
 from lnas.runs.request import Request
 from lnas.spaces.base import Space
+from lnas.spaces.pretrained import PretrainedSpace
 from lnas.studies.base import Study
 from lnas.training.watchers import Loggers
 
@@ -42,7 +45,8 @@ def search(
         data: A folder or an `.npz` file, `(images, labels)` as arrays or tensors, a Dataset or a LightningDataModule.
             To set how it is read or augmented, give a `Folder`, `Npz` or `Arrays`.
         space: `darts` (the default), `nb201`, `pnas`, `dense`, `mobilenet` or `gnn`, each at a size that a CPU
-            searches in minutes. An object such as `DartsSpace(channels=8)` is taken as it is.
+            searches in minutes, or `pretrained`. An object such as `DartsSpace(channels=8)` or
+            `PretrainedSpace(model=...)` is taken as it is.
         method: `shapley` (the default), `darts`, `pnas`, `divs_evolution`, `regularised`, `random`, `naswot` or
             `compare`, or an object with its settings, such as `ShapleyNas(permutations=48)`.
         budget: Hard limits on the deployed network, such as `{"params": "50k"}`.
@@ -66,6 +70,22 @@ def search(
     # The config describes those objects. It is stored, and compared with that of a run that the folder already holds.
     request = Request(keywords.config_of(objects), _or_new(folder), typed=keywords.typed(settings), objects=objects)
     return carry_out(request.continued())
+
+
+def prune(model: nn.Module, data: Any, budget: Any = None, **options: Any) -> Result:
+    """Cut a trained module of your own to a budget by its Shapley values, fine-tune the cut and export it.
+
+    The module is left as it is. `result.shapley_values` has the values and `result.model` is the cut.
+
+    Args:
+        model: One that `torch.fx` can trace. It takes the images as `data` gives them, from 0 to 1 unless they are a
+            Dataset's own tensors, and has an output for each class.
+        data: As for `search`.
+        budget: As for `search`.
+        **options: The other arguments of `search`. `retrain={"epochs": 0}` only values the parts and chooses the cut.
+    """
+    data = as_data(data)
+    return search(data, PretrainedSpace(model=model, shape=data.task.shape), budget=budget, **options)  # type: ignore[arg-type]
 
 
 def carry_out(request: Request) -> Result:

@@ -72,13 +72,16 @@ class Result(Summary):
     def shapley_values(self) -> "pd.DataFrame | None":
         """A row for each operation on each edge, with the columns `edge`, `operation`, `value` and `stderr`.
 
-        None if the method estimated none.
+        In a pretrained network, `edge` is a part and `operation` one half of it. None if the method estimated none.
         """
         import pandas as pd
 
         findings = self._findings
         if not (isinstance(findings, SupernetFindings) and (estimate := findings.shapley_values())):
             return None
+        if self.pretrained:
+            halves = [(part.name, half, *worth) for part in self.pretrained.parts for half, worth in part.worth.items()]
+            return pd.DataFrame(halves, columns=["edge", "operation", "value", "stderr"])
         rows = [
             {"edge": edge_title(edge), "operation": edge.operation, "value": value, "stderr": stderr}
             for edge, value, stderr in zip(findings.edges, *estimate, strict=True)

@@ -41,13 +41,20 @@ def shapley_values(
     """Remove the players in `permutations` random orders, and credit each with the drop that it causes.
 
     An order ends once V is at most `threshold` (η) times V of all players, which must not be negative. None turns
-    that off.
+    that off. `game` is called once for each coalition, however many orders pass through it.
     """
     with refusing():
         orders = _checked_orders(
             n_players=n_players, permutations=permutations, threshold=threshold, seed=seed, sampling=sampling
         )
-    return ShapleyValues.of(walk(lambda _, coalitions: map(game, coalitions), orders, threshold)[0])
+    known: dict[bytes, float] = {}
+
+    def worth(present: np.ndarray) -> float:
+        if (key := np.packbits(present).tobytes()) not in known:
+            known[key] = _finite(game(present))
+        return known[key]
+
+    return ShapleyValues.of(walk(lambda _, coalitions: map(worth, coalitions), orders, threshold)[0])
 
 
 @checked

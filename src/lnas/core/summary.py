@@ -10,6 +10,8 @@ from lnas.core.task import Kind
 
 ERRORS = ("rmse", "mae")
 """The metrics of which less is better."""
+HALVES = ("weaker half", "stronger half")
+"""The players of one part of a pretrained network."""
 
 
 class Score(TypedDict):
@@ -52,6 +54,30 @@ class Member(Record):
     kept: bool = True
 
 
+class Part(Record):
+    """One bundle of a pretrained network's channels."""
+
+    name: str
+    units: int
+    """Channels, or attention heads."""
+    kept: int
+    """0 where its block is gone, or lies beyond the stop."""
+    worth: dict[str, tuple[float, float | None]] = {}
+    """The Shapley value and its standard error, of its `weaker half` and, in a residual branch, its `stronger half`."""
+
+
+class Inheritance(Record):
+    """Where a model's first weights came from, and what was kept of them."""
+
+    model: str
+    source: str
+    licence: str | None = None
+    sides: tuple[int, int]
+    """That images are scaled to."""
+    stop: str
+    parts: list[Part]
+
+
 class Summary(Record):
     """The figures of a run. A study's are those of its best part by validation."""
 
@@ -66,6 +92,9 @@ class Summary(Record):
     """Of the deployed network, which has no auxiliary head. A vote's members are summed."""
     macs: int | None = None
     """Multiply-adds for one image or one node."""
+
+    pretrained: Inheritance | None = None
+    """In a pretrained network: the weights' `source` and `licence`, and each of its `parts` with what it was worth."""
 
     task: Kind = "single_label"
     metric: str = "accuracy"

@@ -150,13 +150,13 @@ class Executor:
         return coalition
 
     def _start(self, inputs: Any) -> Any:
+        if self._stem and inputs.is_cpu and self.network.has_frozen_stem:
+            with torch.no_grad():
+                x = self._stem(self.network.prepare(inputs))[0]
+            return x, x
         if isinstance(inputs, Tensor) and inputs.dim() == 4:
             inputs = inputs.contiguous(memory_format=self._layout(inputs))
-        if not (self._stem and inputs.is_cpu and self.network.has_frozen_stem):
-            return self.network.start(inputs)
-        with torch.no_grad():
-            x = self._stem(self.network.prepare(inputs))[0]
-        return x, x
+        return self.network.start(inputs)
 
     def _layout(self, images: Tensor) -> torch.memory_format:
         if not images.is_cpu:

@@ -29,12 +29,14 @@ def screen(problem: Problem, chosen: Architecture, alpha: Sequence[float]) -> Sc
     space, sizer, settings = problem.space, problem.sizer, problem.settings.screen
     if isinstance(sizer, CutSizer):
         cells, training = sizer.rivals(alpha)[: settings.size], problem.training(settings.epochs, by_loss=True)
+        proxies = sizer.space.cheapened(cells)
     else:
-        cells = _nearest(problem, chosen, alpha)
+        cells = proxies = _nearest(problem, chosen, alpha)
         deep = replace(problem, space=replace(space, cells=sizer.size_for(chosen).cells))
         training = deep.training(settings.epochs)
     with bar("Screen", len(cells), shown=problem.shows_progress) as shown:
-        trials = training(cells, lambda _: shown.update())
+        trials = training(proxies, lambda _: shown.update())
+    trials = [trial.updated(architecture=cell) for trial, cell in zip(trials, cells, strict=True)]
     best = max(trials, key=lambda trial: -math.inf if trial.score is None else trial.score)  # A tie goes by α.
     return Screened(architecture=best.architecture, candidates=trials)
 

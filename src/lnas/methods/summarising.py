@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from lnas.core.errors import InputError
 from lnas.core.findings import CandidateFindings, Findings, SupernetFindings, Trial
 from lnas.core.summary import Evaluation, Score, Summary, oriented, share_score
+from lnas.methods.inheritance import inheritance
 from lnas.methods.problem import Problem
 from lnas.methods.retraining import Retrained
+from lnas.spaces.pretrained import PretrainedSpace
 from lnas.tasks import objective_of
 
 
@@ -60,6 +62,9 @@ def with_metrics(summary: Summary, problem: Problem, valid: Evaluation | None, t
 
 def with_search(summary: Summary, problem: Problem, findings: Findings, screened: list[Trial] | None) -> Summary:
     summary = summary.updated(world_size=findings.world_size, search_seconds=findings.seconds)
+    if isinstance(problem.space, PretrainedSpace) and summary.architecture:
+        described = inheritance(problem.space, problem.task, summary.architecture, findings)
+        summary = summary.updated(pretrained=described, channels=None, cells=None)
     if screened:
         # Ranks train different cells side by side, and a supernet's seconds are those of the clock.
         seconds = findings.seconds + sum(trial.seconds for trial in screened) / findings.world_size

@@ -18,7 +18,7 @@ MOSTLY_TIED = 0.9
 
 def caveats(summary: Summary, findings: Findings) -> list[str]:
     found = list(_of_cell(summary.architecture)) if summary.architecture else []
-    if isinstance(findings, SupernetFindings):
+    if isinstance(findings, SupernetFindings) and not summary.pretrained:  # There, widths are no rivals.
         found += _of_supernet(findings)
     if isinstance(findings, CandidateFindings):
         found += _of_candidates(findings)

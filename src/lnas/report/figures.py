@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from lnas.core.findings import Trial, Update
+from lnas.core.summary import HALVES, Part
 from lnas.report.evidence import Rivals
 
 Rows = list[dict[str, Any]]
@@ -59,6 +60,27 @@ def alpha_history(choices: list[Rivals], updates: list[Update], palette: dict[st
             for edge, index in zip(choice.edges, choice.indices, strict=True):
                 axes.plot(at + np.linspace(-0.42, 0.42, len(history)), history[:, index], palette[edge.operation], lw=1)
     _legend(figure, [Line2D([], [], color=colour, label=name) for name, colour in palette.items()])
+    return figure
+
+
+def parts(rows: list[Part]) -> Figure:
+    figure = Figure((10, 0.22 * len(rows) + 1.2), layout="constrained")
+    has_values, places = any(part.worth for part in rows), np.arange(len(rows))
+    *worths, kept = figure.subplots(1, 1 + has_values, sharey=True, squeeze=False)[0]
+    for axes in worths:
+        start = np.zeros(len(rows))
+        for half in HALVES:
+            values, errors = np.nan_to_num(np.array([part.worth.get(half, (0, 0)) for part in rows], float)).T
+            axes.barh(places, values, left=start, xerr=errors, label=half, error_kw={"linewidth": 0.7})
+            start += values
+        axes.set(xlabel="Shapley value φ")
+        figure.legend(loc="outside upper left", ncols=2, frameon=False)
+    kept.barh(places, 100, color="0.92")
+    kept.barh(places, [100 * part.kept / part.units for part in rows], color="C2")
+    for place, part in enumerate(rows):
+        kept.text(101, place, f"{part.kept} of {part.units}", va="center", size=8)
+    kept.set(xlabel="Kept, %", xlim=(0, 120), xticks=range(0, 101, 25), ylim=(len(rows) - 0.4, -0.6))
+    kept.set_yticks(places, [part.name for part in rows])
     return figure
 
 

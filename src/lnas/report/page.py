@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.findings import CandidateFindings, Findings, SupernetFindings, Trial
-from lnas.core.summary import Summary, share_score
+from lnas.core.summary import HALVES, Part, Summary, share_score
 from lnas.report.evidence import Rivals, choices
 from lnas.report.text import cell_text, facts, interval_text, metric_title, metrics_table
 
@@ -61,21 +61,16 @@ def write(folder: Path, summary: Summary) -> None:
 
 
 def _figures(folder: Path, summary: Summary, findings: Findings) -> Iterator[tuple[str, str, "Figure"]]:
-    from lnas.report import drawing, figures, study_figures
+    from lnas.report import figures, study_figures
 
     yield from study_figures.of_study(summary)
     if not (architecture := summary.architecture):
         return
-    searched = findings.edges if isinstance(findings, SupernetFindings) else []
-    palette = drawing.colours([edge.operation for edge in [*architecture.edges, *searched]])
-    caption = "The architecture. Grey nodes are inputs, and every other node sums its edges"
-    yield "cells", caption, drawing.cells(architecture, palette)
-    if isinstance(findings, SupernetFindings) and findings.updates and (edges := choices(findings)):
-        if findings.shapley_values():
-            caption = "Shapley values, averaged over the updates, with one standard error. Each edge's winner is first"
-            yield "shapley", caption, figures.shapley_values(edges, palette)
-        caption = "α of each edge, with time running left to right"
-        yield "alpha", caption, figures.alpha_history(edges, findings.updates, palette)
+    if summary.pretrained:
+        caption = "What each part of the pretrained network was worth, with one standard error, and what was kept"
+        yield "parts", caption, figures.parts(summary.pretrained.parts)
+    else:
+        yield from _cell_figures(architecture, findings)
     if isinstance(findings, CandidateFindings):
         yield "candidates", "The candidates", figures.candidates(findings.candidates)
     stages = {
@@ -89,12 +84,33 @@ def _figures(folder: Path, summary: Summary, findings: Findings) -> Iterator[tup
         yield "confusion", caption, figures.confusion(summary.confusion, summary.classes)
 
 
+def _cell_figures(architecture: Architecture, findings: Findings) -> Iterator[tuple[str, str, "Figure"]]:
+    from lnas.report import drawing, figures
+
+    searched = findings.edges if isinstance(findings, SupernetFindings) else []
+    palette = drawing.colours([edge.operation for edge in [*architecture.edges, *searched]])
+    caption = "The architecture. Grey nodes are inputs, and every other node sums its edges"
+    yield "cells", caption, drawing.cells(architecture, palette)
+    if isinstance(findings, SupernetFindings) and findings.updates and (edges := choices(findings)):
+        if findings.shapley_values():
+            caption = "Shapley values, averaged over the updates, with one standard error. Each edge's winner is first"
+            yield "shapley", caption, figures.shapley_values(edges, palette)
+        caption = "α of each edge, with time running left to right"
+        yield "alpha", caption, figures.alpha_history(edges, findings.updates, palette)
+
+
 def _tables(summary: Summary, findings: Findings) -> Iterator[tuple[str, Rows]]:
     yield "Metrics", metrics_table(summary.metrics)
     if summary.shortlist:
         rows = [member.dump() for member in summary.shortlist]
         yield "Shortlist", _with_intervals(rows, "valid", summary.metric, summary.valid_examples)
-    if summary.screen:
+    if summary.screen and summary.pretrained:
+        rows = [
+            {"likelihood": trial.score, "kept": trial.architecture == summary.architecture} | _cut(trial)
+            for trial in summary.screen
+        ]
+        yield "The screen: each cut on validation images, under a fitted head", rows
+    elif summary.screen:
         rows = [{"argmax": not place} | _row(trial) for place, trial in enumerate(summary.screen)]
         rows.sort(key=lambda row: math.inf if row["score"] is None else -row["score"])
         title = "The screen: validation after a short training"
@@ -105,13 +121,28 @@ def _tables(summary: Summary, findings: Findings) -> Iterator[tuple[str, Rows]]:
         best = sorted(scores, key=scores.__getitem__, reverse=True)[:10]
         rows = [{"score": scores[cell], "architecture": str(cell)} for cell in best]
         yield "The best candidates", _with_intervals(rows, "score", summary.metric, summary.proxy_examples)
-    if isinstance(findings, SupernetFindings) and findings.updates and summary.architecture:
+    if summary.pretrained:
+        yield "Parts", list(map(_part, summary.pretrained.parts))
+    elif isinstance(findings, SupernetFindings) and findings.updates and summary.architecture:
         has_values = findings.shapley_values() is not None
         yield "Edges", [_edge(rivals, summary.architecture, has_values) for rivals in choices(findings)]
 
 
 def _row(trial: Trial) -> dict[str, Any]:
     return {"architecture": str(trial.architecture), "score": trial.score, "seconds": trial.seconds}
+
+
+def _cut(trial: Trial) -> dict[str, Any]:
+    side, stop, *widths = (edge.operation for edge in trial.architecture.edges)
+    return {"input": side, "stop": stop, "widths": " ".join(width.removeprefix("c") for width in widths)}
+
+
+def _part(part: Part) -> dict[str, Any]:
+    row: dict[str, Any] = {"part": part.name, "units": part.units, "kept": part.kept}
+    for half in HALVES:
+        numbers = (f"{number:.4f}" for number in part.worth.get(half, ()) if number is not None)
+        row[f"φ of the {half}"] = "\u00a0±\u00a0".join(numbers)
+    return row
 
 
 def _with_intervals(rows: Rows, key: str, metric: str, examples: int | None) -> Rows:

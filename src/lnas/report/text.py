@@ -91,6 +91,11 @@ def facts(summary: Summary) -> dict[str, str]:
         shown["The search's own score"] = cell_text(summary.score)
     if summary.params is not None:
         shown |= {"Parameters": f"{summary.params:,}", "Multiply-adds": f"{summary.macs:,}"}
+    if cut := summary.pretrained:
+        shown["Weights"] = f"{cut.model}, from {cut.source}"
+        shown |= {"Licence": cut.licence} if cut.licence else {}
+        shown |= {"Input": "{} × {}".format(*cut.sides), "Stops": cut.stop}
+    elif summary.params is not None:
         shown["Channels × cells"] = f"{summary.channels} × {summary.cells}"
     if (votes := sum(member.kept for member in summary.shortlist or [])) > 1:
         shown["Ensemble"] = f"{votes} models vote"
@@ -109,7 +114,14 @@ def facts(summary: Summary) -> dict[str, str]:
 
 def summary_text(summary: Summary, folder: Path) -> str:
     lines = [summary.method]
-    if summary.architecture:
+    if summary.pretrained:
+        parts = summary.pretrained.parts
+        last = max((place for place, part in enumerate(parts) if part.kept), default=0)
+        lines += [
+            f"  {part.name} keeps {part.kept} of {part.units}" for part in parts[: last + 1] if part.kept < part.units
+        ]
+        lines += [""]
+    elif summary.architecture:
         for (group, target), edges in groupby(summary.architecture.edges, lambda edge: edge[:2]):
             lines.append(f"  {group} {target} = " + " + ".join(f"{edge.operation}({edge.source})" for edge in edges))
         lines += ["", str(summary.architecture), ""]

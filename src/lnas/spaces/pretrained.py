@@ -1,7 +1,7 @@
 """A trained network as a search space: its input's size, where it stops, and what each bundle of channels keeps."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import sqrt
@@ -56,7 +56,7 @@ class PretrainedSpace(Space):
     sides: tuple[Side, ...] = (32, 48, 64, 96, 128)
     """That the input may be scaled to, as the side of a square of its area."""
     search_side: Side = 64
-    """The supernet's."""
+    """The supernet's, and the screen's where its cuts do not differ in their sides."""
     frozen: Fraction = 0.2
     """The first blocks are not fine-tuned, as far as they are uncut and hold at most this share of the weights."""
     channels: Count = 1
@@ -147,6 +147,13 @@ class PretrainedSpace(Space):
     def canonical(self, architecture: Architecture) -> Architecture:
         return self.encode(*self.decode(architecture))
 
+    def cheapened(self, architectures: Sequence[Architecture]) -> list[Architecture]:
+        """For comparing cuts: where they all take one side, the supernet's ranks them as well and sooner."""
+        cuts = list(map(self.decode, architectures))
+        if len({side for side, _, _ in cuts}) > 1:
+            return list(architectures)
+        return [self.encode(min(side, self.search_side), stop, widths) for side, stop, widths in cuts]
+
     def cut(self, architecture: Architecture, task: Task, has_weights: bool = False) -> Cut:
         side, stop, widths = self.decode(architecture)
         anatomy = self.anatomy(task, side, has_weights)
@@ -158,16 +165,28 @@ class PretrainedSpace(Space):
     def supernet(self, task: Task) -> CutSupernet:
         return self._supernet(task, None)
 
+    def players(self, anatomy: Anatomy) -> dict[Bundle, Players]:
+        """Channels that only a new head reads have none."""
+        players = {}
+        for index, bundle in enumerate(anatomy.bundles, start=2):
+            half, whole = (Edge(GROUP, index + 1, index, _width_name(width)) for width in (bundle.half, bundle.units))
+            if bundle.readers:
+                players[bundle] = Players(half, whole, bool(bundle.residual))
+        return players
+
     def inherit(self, network: Network, task: Task, images: Sequence[Tensor]) -> None:
         assert isinstance(network, CutNetwork)
         architecture = Architecture.parse(network.blueprint["architecture"]) if network.blueprint else None
         anatomy = self.anatomy(task, self.decode(architecture)[0] if architecture else self.search_side, True)
         key = (anatomy, *(hash(batch.numpy().tobytes()) for batch in images))
         if key not in self._rankings:
-            self._rankings[key] = Ranking(anatomy, map(network.prepare, images), adapts=not self.is_own)
+            self._rankings[key] = self.ranking(anatomy, map(network.prepare, images))
         ranking = self._rankings[key]
         heir = self._network(architecture, task, ranking) if architecture else self._supernet(task, ranking).network
         network.load_state_dict(heir.state_dict())
+
+    def ranking(self, anatomy: Anatomy, images: Iterable[Tensor]) -> Ranking:
+        return Ranking(anatomy, images, adapts=not self.is_own)
 
     def check_task(self, task: Task) -> None:
         """Also reads the weights, so that a fault in them stops the run before it starts."""
@@ -188,12 +207,13 @@ class PretrainedSpace(Space):
 
     def _supernet(self, task: Task, ranking: Ranking | None) -> CutSupernet:
         anatomy = self.anatomy(task, self.search_side, has_weights=ranking is not None)
-        cut, players, lost = Cut(anatomy, anatomy.output, {}), {}, {}
-        for index, bundle in enumerate(anatomy.bundles, start=2):
-            edges = {width: Edge(GROUP, index + 1, index, _width_name(width)) for width in bundle.widths}
-            if bundle.readers:
-                players[bundle] = Players(edges[bundle.half], edges[bundle.units], bool(bundle.residual))
-                lost |= {edge: float(ranking.lost(bundle)[width]) for width, edge in edges.items() if ranking}
+        cut, players = Cut(anatomy, anatomy.output, {}), self.players(anatomy)
+        lost = {
+            own.whole._replace(operation=_width_name(width)): float(ranking.lost(bundle)[width])
+            for bundle, own in players.items()
+            for width in bundle.widths
+            if ranking
+        }
         network = CutNetwork(task, cut, masked_blocks(cut, players, ranking), self._intake(task, self.search_side))
         return CutSupernet(self.candidates, network, list(players.values()), lost)
 

@@ -10,6 +10,7 @@ _CHOSEN_ALREADY = (
     "You defined a `validation_step` but have no `val_dataloader`",
     "The number of training batches .* is smaller than the logging interval",
     "It is recommended to use `self.log.*sync_dist",
+    r"Found \d+ module\(s\) in eval mode",  # Frozen layers are.
     "The `srun` command is available",
     "`broadcast_buffers` is deprecated",  # PyTorch 2.11 lacks its successor.
     r".*isinstance\(treespec, LeafSpec\)",

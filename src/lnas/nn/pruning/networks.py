@@ -43,6 +43,11 @@ class Pool(nn.Module):
         return x.mean([axis for axis in range(1, x.dim()) if axis != self.axis]) if x.dim() > 2 else x
 
 
+class Stem(Network):
+    def prepare(self, images: Tensor) -> Tensor:
+        return images
+
+
 class CutNetwork(Network):
     """Without an `intake` it is a user's own, which gets the images as they are and has its head among its blocks."""
 
@@ -59,16 +64,16 @@ class CutNetwork(Network):
         else:
             self.head = nn.Identity()
         if frozen:
-            self.stem = Network(Task((), ()), blocks[:frozen], nn.Identity()).requires_grad_(False)
+            self.stem = Stem(Task((), ()), blocks[:frozen], nn.Identity()).requires_grad_(False)
         self.train()
 
     def prepare(self, images: Tensor) -> Tensor:
         if not self.intake:
             return images
-        x = super().prepare(images) * self.scale + self.shift  # Grey becomes three bands here.
-        sides = self.intake.sides
-        if (factor := min(x.shape[2] // sides[0], x.shape[3] // sides[1])) > 1:
-            x = F.avg_pool2d(x, factor)
+        sides, scale = self.intake.sides, self.scale / self.pixel_std
+        if (factor := min(images.shape[2] // sides[0], images.shape[3] // sides[1])) > 1:
+            images = F.avg_pool2d(images, factor)
+        x = torch.addcmul(self.shift - self.pixel_mean * scale, images, scale)  # Grey becomes three bands here.
         return x if x.shape[2:] == sides else F.interpolate(x, sides, mode="bilinear")
 
 
