@@ -59,7 +59,6 @@ shapley:
   step_size: 0.1  # ε
   sampling: latin  # latin, independent or exact
   smoothing: null  # null scores a coalition by its likelihood, exp(-loss). A number scores accuracy, blurred that far.
-  target: labels  # predictions scores a coalition by its agreement with the supernet of all players.
   pooling: true  # A player gets a share of its edge's value, plus its operation's lead on like edges. false values each alone.
   statistics: running  # BatchNorm's statistics while scoring: running or batch.
   renormalise: true  # Hand a removed player's weight to its rivals.

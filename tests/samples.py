@@ -8,6 +8,7 @@ from collections import OrderedDict, defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 from scipy.sparse import csr_matrix
 
@@ -252,3 +253,21 @@ def problem_of(folder):
     from lnas.runs.request import Request
 
     return build.prepare(Request(config.load(folder), folder, resumes=True))[1]
+
+
+def write_timm(folder, name, **arguments):
+    """A model of timm's as the hub lays it out, with seeded random weights."""
+    import timm
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, **arguments)
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):  # timm starts some scales at zero, which would hide a branch.
+            torch.nn.init.uniform_(norm.weight, 0.5, 1.5)
+            torch.nn.init.uniform_(norm.bias, -0.5, 0.5)
+    folder.mkdir(parents=True)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    config = {"architecture": name, "model_args": arguments, "pretrained_cfg": {"license": "cc0-1.0"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    return model.eval()

@@ -105,7 +105,7 @@ def retrain(problem: Problem, architecture: Architecture, stage: str) -> Retrain
     build = partial(problem.space.network, architecture, problem.task, size, recipe.auxiliary_weight > 0)
     module = train(problem, stage, build)
     valid, metric = retraining.validate(problem, module), problem.task.metric
-    module.executor.programs.clear()  # The next member needs their memory.
+    module.executor.release()  # The next member needs their memory.
     value = valid.metrics[metric]["value"] if valid and metric in valid.metrics else None
     return Retrained(member.updated(valid=value), stage, module, valid, oriented(metric, value or 0.0))
 

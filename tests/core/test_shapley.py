@@ -109,3 +109,10 @@ def test_in_two_steps_a_union_gets_its_own_shapley_value_and_its_members_keep_th
     values = walk_in_two_steps(lambda _, coalitions: map(game, coalitions), orders, unions, None)[0].mean(0)
     assert np.bincount(unions, values) == pytest.approx(by_definition(lambda present: game(present[unions]), 3))
     assert np.diff(values[unions == 0]) == pytest.approx(np.diff(by_definition(game, 5)[unions == 0]))
+
+
+def test_no_coalition_is_evaluated_twice():
+    game, asked = random_game(4, 0), []
+    found = lnas.shapley_values(lambda present: asked.append(tuple(present)) or game(present), 4, permutations=400)
+    assert len(asked) == len(set(asked)) == 2**4
+    assert (abs(found.values - by_definition(game, 4)) < 4 * found.stderr).all()

@@ -15,6 +15,7 @@ from lnas.spaces.base import Size
 from lnas.spaces.budget import Prices
 
 NAMES = sorted(path.name.removesuffix(".yaml") for path in (files("lnas.conf") / "space").iterdir())
+NAMES.remove("pretrained")  # Its architectures have one size each. tests/pretrained has what it must do.
 
 
 @pytest.fixture(params=NAMES)

@@ -42,13 +42,19 @@ class Executor:
     def __init__(self, network: Network, compile: Compile = "auto") -> None:
         self.network, self.compile = network, compile if network.is_compiled else False
         self.programs: dict[Hashable, Any] = {}
-        """A `Program` on a CPU and a `Capture` on a GPU. Clearing it frees their memory."""
+        """A `Program` on a CPU and a `Capture` on a GPU."""
         self.compile_seconds, self._wasted = 0.0, 0
         self._stem = None if network.stem is None else Executor(network.stem, compile)
 
     def __getstate__(self) -> dict[str, Any]:
         """A program's views of its buffer would not survive a copy, and it is quick to trace again."""
         return self.__dict__ | {"programs": {}}
+
+    def release(self) -> None:
+        """Free the memory of the programs."""
+        self.programs.clear()
+        if self._stem:
+            self._stem.release()
 
     def __call__(self, inputs: Any, gates: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """The logits, and in training those of the auxiliary head. `gates` is (gates,) or (gates, examples)."""
@@ -150,7 +156,7 @@ class Executor:
         return coalition
 
     def _start(self, inputs: Any) -> Any:
-        if self._stem and inputs.is_cpu and self.network.has_frozen_stem:
+        if self._stem and inputs.is_cpu and (self.network.has_frozen_stem or not torch.is_grad_enabled()):
             with torch.no_grad():
                 x = self._stem(self.network.prepare(inputs))[0]
             return x, x

@@ -65,8 +65,9 @@ def _first_doubt(network: Network, parts: Iterable[nn.Module], known: _Vocabular
 
 def _doubt(module: nn.Module, known: _Vocabulary) -> str | None:
     name = type(module).__name__
-    # A graph is a fixed list of calls, so one call shows all that it does.
-    children = frozenset() if isinstance(module, fx.GraphModule) else _children_called(type(module), known)
+    # A graph is a fixed list of calls, so one call shows all that it does. None has been captured on a GPU yet.
+    is_graph = isinstance(module, fx.GraphModule) and known is _TRACED
+    children = frozenset() if is_graph else _children_called(type(module), known)
     if children is None or not children <= module._modules.keys() or not known.functions.isdisjoint(vars(module)):
         return f"{name}, which is not known to the engine"
     if is_altered(module):

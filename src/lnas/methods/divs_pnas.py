@@ -64,9 +64,12 @@ class DivsPnas(CandidateSearch, Pnas):
             )
             judge.bar.total = sum(module.quotas())
             _fit(problem, module)
+            baselines = judge(problem.sizer.baselines())
         trials = [Trial.read({name: row[name] for name in row if name != "path"}) for row in module.candidates]
         title = self.title if self.diversity.delta else "PNAS"
-        return findings_of(problem, trials).updated(method=title, levels=list(map(Level.read, module.history)))
+        return findings_of(problem, trials + baselines).updated(
+            method=title, levels=list(map(Level.read, module.history))
+        )
 
     def _prefixes(self, problem: Problem) -> Prefixes | None:
         if not (problem.looks_up and problem.table):

@@ -53,7 +53,8 @@ class Evolution(CandidateSearch):
             while len(trials) < queries and sum(trial.seconds for trial in trials) < (self.seconds or math.inf):
                 rng = np.random.default_rng([_PROPOSALS, problem.settings.seed, len(trials)])
                 history = [(trial.architecture, math.nan if trial.score is None else trial.score) for trial in trials]
-                proposed = self.propose(history, min(batch, queries - len(trials)), sampler, rng)
+                first = [] if trials else problem.sizer.baselines()
+                proposed = first or self.propose(history, min(batch, queries - len(trials)), sampler, rng)
                 if not (proposed or trials):  # Under a tight budget no draw may fit, although something does.
                     proposed = [problem.sizer.derive([0] * len(problem.space.candidates.edges))]
                 if not (proposed := problem.cluster.broadcast(proposed)):

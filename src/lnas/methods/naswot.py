@@ -30,7 +30,7 @@ class Naswot(Search):
     def search(self, problem: Problem) -> CandidateFindings:
         space, proxy, rng = problem.space, problem.proxy, np.random.default_rng(problem.settings.seed)
         images, _ = proxy.train.batch(rng.permutation(len(proxy.train))[: self.batch_size], problem.cluster.device)
-        drawn = [space.sample(rng) for _ in range(self.samples)]
+        drawn = [space.sample(rng) for _ in range(self.samples)] + problem.sizer.baselines()
         admitted = list(filter(problem.sizer.admits, drawn))
         trials = []
         for architecture in admitted or [problem.sizer.derive([0] * len(space.candidates.edges))]:

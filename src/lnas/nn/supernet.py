@@ -15,6 +15,8 @@ class Supernet(nn.Module):
 
     choice: Tensor
     slots: Tensor
+    has_rivals = True
+    """Whether the players between two nodes share one gate's worth of weight."""
 
     def __init__(self, candidates: Architecture, network: Network, players: Container[Edge] | None = None) -> None:
         super().__init__()

@@ -55,6 +55,7 @@ def record(request: Request, problem: Problem) -> None:
         inputs = {
             "data": problem.data.fingerprint() if problem.reads_data else None,
             "table": problem.table.fingerprint() if problem.table and problem.looks_up else None,
+            "module": problem.space.fingerprint(),
         }
         if earlier := folder if request.resumes else request.source:
             _require_unchanged(inputs, earlier)
@@ -71,7 +72,7 @@ def record(request: Request, problem: Problem) -> None:
 def _require_unchanged(inputs: dict[str, str | None], earlier: Path) -> None:
     stored = storage.read_json(earlier / "run.json")
     for name, fingerprint in inputs.items():
-        if None not in (stored[name], fingerprint) and stored[name] != fingerprint:
+        if None not in (stored.get(name), fingerprint) and stored[name] != fingerprint:
             raise InputError(
                 f"The {name} has changed since {earlier} was started: its fingerprint was {stored[name][:12]} and "
                 f"is {str(fingerprint)[:12]}. Restore it, or start a new run."

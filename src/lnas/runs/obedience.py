@@ -27,6 +27,8 @@ _IDLE_IN_TRAINER = {
     "model_registry": "a run keeps its own checkpoints",
     "overfit_batches": "every epoch draws new batches. Use search.subsample",
 }
+_SIZING = ("retrain.channels", "retrain.cells", "budget.cut")
+_OF_RIVALS = ("shapley.pooling", "shapley.renormalise", "shapley.smoothing")
 _OF_OTHER_METHODS = {
     ShapleyNas: ("pnas.", "darts."),
     FirstOrderDarts: ("pnas.", "shapley."),
@@ -42,6 +44,8 @@ def require_obeyed(request: Request, method: Method, problem: Problem) -> None:
     has_engine = problem.settings.hardware.is_32_bit if on_cpu else problem.cluster.world_size == 1
     if problem.settings.compile is True and not (has_engine and problem.data.modality == "images"):
         raise InputError(UNSUITED)
+    if isinstance(method, Study) and problem.space.inherits:
+        raise InputError("A study trains its networks from scratch, so it cannot run in space=pretrained.")
     is_new = not (request.resumes or request.source)
     asked = [(key, why) for key, why in _unobeyed(method, problem) if is_new or key in request.typed]
     # An experiment holds settings for its own method, and stays usable with any other.
@@ -83,6 +87,10 @@ def _unobeyed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
                 name for name in ("cutout", "jitter", "auxiliary_weight") if getattr(getattr(settings, section), name)
             ]
             yield from ((f"{section}.{name}", "it is for images") for name in names)
+    if problem.space.inherits:
+        for section in ("search", "retrain"):
+            names = [name for name in ("auxiliary_weight", "drop_path") if getattr(getattr(settings, section), name)]
+            yield from ((f"{section}.{name}", "it is for cells, and not for a pretrained network") for name in names)
     if problem.looks_up and not method.needs_data and settings.metric not in ("auto", "accuracy"):
         yield "metric", "a table holds only accuracies"
     if settings.export.onnx is True and (why := _no_export(method, problem)):
@@ -92,6 +100,9 @@ def _unobeyed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
 def _unobeyed_if_typed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
     if problem.settings.screen.size > 1 and isinstance(method, CandidateSearch | Naswot | Given):
         yield "screen.size", "a screen checks a supernet's choice, and this method has none"
+    if problem.space.inherits:
+        yield from ((key, "in a pretrained network, the budget and the search set the size") for key in _SIZING)
+        yield from ((key, "it is for a supernet of rival operations") for key in _OF_RIVALS)
     if not isinstance(method, CandidateSearch | Study):
         yield "evaluator.queries", "this method has no such limit on its candidates"
     if problem.settings.evaluator.score and not problem.table:

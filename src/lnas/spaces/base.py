@@ -117,6 +117,10 @@ class Space:
     def check_task(self, task: Task) -> None:
         """Refuse data that the space cannot take."""
 
+    def fingerprint(self) -> str | None:
+        """Of whatever it holds that its settings do not show."""
+        return None
+
     def keep(self, run: Path) -> None:
         """Store in a run's folder whatever the space has fetched."""
 

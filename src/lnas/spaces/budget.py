@@ -140,6 +140,10 @@ class Sizer:
     def admits(self, architecture: Architecture) -> bool:
         return not self.budget or bool((self.prices.of(architecture) <= self.limits).all())
 
+    def baselines(self) -> list[Architecture]:
+        """What a user would take without a search. Every method has them among its candidates."""
+        return []
+
     def cheapest(self, blocks: Sequence[Block]) -> Block:
         """Of the ways to fill one node."""
         return min(blocks, key=lambda block: sum((self.prices.edges[edge] / self.limits).sum() for edge in block))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from math import sqrt
 
 import numpy as np
@@ -54,20 +55,20 @@ class CutSizer(Sizer):
         At each side, the likeliest stops where the whole network first exceeds the budget, so that least is cut. Its
         rivals stop deeper and are narrower.
         """
+        self.check()
         losses, sides = self._losses(alpha), self._sides()
         by_side = [[*filter(None, (self._fitted(side, stop, losses) for stop in self._stops(side)))] for side in sides]
         by_depth = [cuts[depth] for depth in range(2) for cuts in by_side if depth < len(cuts)]
         if not by_depth:  # So tight a budget that every block is cut to little.
             stops = range(len(self.space.stops) - 1, -1, -1)
             by_depth = [next(filter(None, (self._fitted(min(self.space.sides), stop, losses) for stop in stops)))]
-        plain = [cut for side in sides if (cut := self.plain_cut(side))]
-        return list(dict.fromkeys(map(self.space.canonical, [by_depth[0], *plain[:1], *by_depth[1:], *plain[1:]])))
+        return list(dict.fromkeys(map(self.space.canonical, [by_depth[0], *self.baselines(), *by_depth[1:]])))
 
-    def plain_cut(self, side: int) -> Architecture | None:
-        """As many whole blocks as fit."""
+    def baselines(self) -> list[Architecture]:
+        """The plain cut, of as many whole blocks as fit, at the likeliest side that has one."""
         ends = [at for at, stop in enumerate(self.space.stops) if not stop.is_inside]
-        fitting = [stop for stop in ends if self._fits(side, stop, self._whole)]
-        return self.space.encode(side, fitting[-1], self._whole) if fitting else None
+        fitting = ((side, stop) for side in self._sides() for stop in ends[::-1] if self._fits(side, stop, self._whole))
+        return [self.space.encode(side, stop, self._whole) for side, stop in islice(fitting, 1)]
 
     def _sides(self) -> list[int]:
         """Those that are worth trying, the likeliest first. A larger one is better unless it costs depth."""

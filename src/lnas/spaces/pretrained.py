@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from hashlib import sha256
 from math import sqrt
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -82,6 +83,12 @@ class PretrainedSpace(Space):
     @property
     def largest_side(self) -> int | None:
         return None if self.is_own else max(self.sides)
+
+    def fingerprint(self) -> str | None:
+        if isinstance(self.model, str):
+            return None
+        weights = (tensor.float().cpu().numpy().tobytes() for tensor in self.model.state_dict().values())
+        return sha256(b"".join(weights)).hexdigest()[:32]
 
     def keep(self, run: Path) -> None:
         if self.source:

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -84,7 +84,7 @@ class Timm:
     def kept_in(cls, run: Path) -> Self | None:
         if not (run / KEPT / "source.json").exists():
             return None
-        return cls(**storage.read_json(run / KEPT / "source.json") | {"file": run / KEPT / WEIGHTS})
+        return replace(cls(**storage.read_json(run / KEPT / "source.json")), file=run / KEPT / WEIGHTS)
 
     def keep(self, run: Path) -> None:
         if not (run / KEPT / "source.json").exists():

@@ -238,7 +238,7 @@ class Classifier(pl.LightningModule):
         return torch.as_tensor(self(batch[0] if isinstance(batch, list | tuple) else batch))
 
     def on_fit_end(self) -> None:
-        self.executor.programs.clear()  # The next stage needs their memory.
+        self.executor.release()  # The next stage needs their memory.
         if self.best:
             self.network.load_state_dict(self.best["weights"])
 

@@ -135,7 +135,7 @@ class TrainingEvaluator:
             if math.isfinite(tally.loss()) and (value := tally.metric()) is not None:
                 score, examples = math.exp(-tally.loss()) if self.by_loss else oriented(metric, value), tally.examples
         seconds = time.perf_counter() - started - module.executor.compile_seconds
-        module.executor.programs.clear()  # Lightning's reference cycles would keep their buffers until a collection.
+        module.executor.release()  # Lightning's reference cycles would keep their buffers until a collection.
         curve: list[float | None] = [oriented(metric, row["valid"]) for row in module.history if "valid" in row]
         return Trial(
             architecture=cell, score=score, seconds=seconds, is_metric=not self.by_loss, examples=examples, curve=curve

@@ -63,5 +63,4 @@ def _fit(module: Classifier, linear: nn.Linear, features: Tensor, labels: Tensor
     optimizer.step(loss)
     optimizer.zero_grad()
     with torch.no_grad():
-        linear.weight /= scale
-        linear.bias -= linear.weight @ mean
+        linear.bias.sub_(linear.weight.div_(scale) @ mean)

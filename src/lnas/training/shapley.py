@@ -51,9 +51,6 @@ class Shapley:
     smoothing: NonNegative | None = None
     """A number makes V the accuracy, blurred this far to lower its variance. With None, V is the likelihood,
     exp(-loss). Every image adds to that, where accuracy hears only those near a boundary."""
-    target: Literal["labels", "predictions"] = "labels"
-    """`predictions` makes V the agreement with the supernet of all players. Where that is trained already, few images
-    then suffice, since no removal can help by luck."""
     pooling: bool = True
     """Value a player as its share of its edge's Shapley value, plus its operation's lead on all edges of its kind."""
     statistics: Literal["running", "batch"] = "running"
@@ -146,9 +143,10 @@ class ShapleyUpdate(pl.Callback):
         settings, supernet = self.settings, module.supernet
         # Outside the Trainer's precision: a marginal contribution is smaller than what 16 bits round away.
         with module.executor.scoring(supernet.gates(), supernet.owners, settings.statistics == "batch") as coalitions:
-            objective, agrees = module.objective, settings.target == "predictions"
-            worth = objective.agreement if agrees else partial(objective.worth, smoothing=settings.smoothing)
-            scorer = Scorer(module, coalitions, worth, settings.renormalise)
+            worth: Callable[[Tensor, Tensor], Tensor] = partial(module.objective.worth, smoothing=settings.smoothing)
+            if module.space.inherits:
+                worth = module.objective.agreement
+            scorer = Scorer(module, coalitions, worth, settings.renormalise and supernet.has_rivals)
             estimator = self._enumerate if settings.sampling == "exact" else self._sample
             values, counts = estimator(module, scorer, epoch)
         return values, counts | {"images": int(_add_ranks(module, np.array(scorer.images)))}
@@ -176,13 +174,13 @@ class ShapleyUpdate(pl.Callback):
 
     def _walk(self, games: shapley.Games, orders: np.ndarray, supernet: Supernet) -> tuple[np.ndarray, np.ndarray]:
         threshold, reach = self.settings.threshold, self.settings.reach
-        if not self.settings.pooling:
+        if not (self.settings.pooling and supernet.has_rivals):
             return shapley.walk(games, orders, threshold, reach)
         # A renormalised edge loses nothing until its last operation goes, so edges are removed whole as well.
         return shapley.walk_in_two_steps(games, orders, supernet.pairs(), threshold, reach)
 
     def _values(self, marginals: np.ndarray, supernet: Supernet) -> shapley.ShapleyValues:
-        if not self.settings.pooling:
+        if not (self.settings.pooling and supernet.has_rivals):
             return shapley.ShapleyValues.of(marginals)
         marginals = shapley.pooled(marginals, supernet.factors())
         # Rivals share the error of their edge's value, so only the error of their leads can make them tie.
@@ -197,8 +195,9 @@ class ShapleyUpdate(pl.Callback):
         return self.side_by_side or (1 if module.device.type == "cpu" else max(1, fitting))
 
     def _batch(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
+        """A trained network is held to its own outputs. No removal can then help by luck, so few images suffice."""
         inputs, labels = self._labelled(module, epoch, permutation)
-        if self.settings.target == "labels":
+        if not module.space.inherits:
             return inputs, labels
         return inputs, module.network(inputs, module.supernet.gates().tolist())
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from torch import fx, nn
@@ -16,7 +17,7 @@ class Ledger:
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy, self.units = anatomy, np.array([bundle.units for bundle in anatomy.bundles])
         self._places: dict[Bundle | None, int] = {None: -1} | {own: at for at, own in enumerate(anatomy.bundles)}
-        rows, counted = [], set()
+        rows, counted = list[tuple[Any, ...]](), set()
         for node in anatomy.nodes:
             module, read, written = anatomy.module(node), anatomy.read_by(node), anatomy.written_by(node)
             written = anatomy.carried.get(node) if isinstance(module, Attend) else written

@@ -106,6 +106,8 @@ class CutSupernet(Supernet):
     `lost` has `Ranking.lost` for the edges of each width.
     """
 
+    has_rivals = False
+
     def __init__(
         self, candidates: Architecture, network: CutNetwork, players: Sequence[Players], lost: Mapping[Edge, float]
     ) -> None:

@@ -27,7 +27,7 @@ class Attend(nn.Module):
 
 
 class _Attention(nn.Sequential):
-    def forward(self, x: Tensor, *masks: Any, **options: Any) -> Tensor:
+    def forward(self, x: Tensor, *masks: Any, **options: Any) -> Tensor:  # type: ignore[override]
         if any(mask not in (None, False) for mask in (*masks, *options.values())):
             raise ValueError("its attention is masked")
         return super().forward(x)
