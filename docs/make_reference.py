@@ -8,8 +8,9 @@ import griffe
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Running": "search load resume reuse compose Result",
+    "Running": "search prune load resume reuse compose Result",
     "Data": "Folder Npz Arrays",
+    "Pretrained networks": "PretrainedSpace",
     "Methods": "ShapleyNas FirstOrderDarts DivsPnas DivsEvolution RegularisedEvolution RandomSearch Naswot Diversity",
     "Settings": "methods.settings.Settings spaces.budget.Budget training.recipe.Recipe methods.settings.Proxy "
     "methods.settings.Retrain methods.settings.Screen methods.settings.Shortlist methods.settings.Evaluating "
@@ -17,7 +18,7 @@ SECTIONS = {
     "Writing a method": "Search Problem Trial CandidateFindings SupernetFindings",
     "Without a search": "Architecture shapley_values exact_shapley_values distance select_diverse shortlist",
 }
-FOLDED = {"Recipe", "Record", "Findings"}
+FOLDED = {"Recipe", "Record", "Findings", "Space"}
 """Parents whose fields are not repeated under each child."""
 SHOWS_METHODS = {"Result", "Search", "Problem", "Architecture"}
 

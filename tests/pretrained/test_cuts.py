@@ -61,6 +61,7 @@ def test_a_family_is_cut_as_its_supernet_masks_it_and_costs_what_was_foreseen(tm
     gone = {players[bundle].whole for bundle in halved}
     widths = [bundle.half if bundle in halved else bundle.units for bundle in space.bundles]
     dense = inherited(space, space.network(space.encode(32, last, widths), TASK, space.size))
+    assert dense.rate_factor == (0.1 if "vit" in name else 1)
     gates = [None if edge in gone else 1.0 for edge in masked.edges]
     assert (
         (features(dense) - features(masked, gates)).norm()

@@ -26,6 +26,8 @@ class Network(nn.Module):
     tap: int | None
     stem: "Network | None"
     """Leading layers, which an `Executor` runs apart for as long as their weights are frozen."""
+    rate_factor = 1.0
+    """Multiplies a recipe's learning rate."""
     is_compiled = True
     """False where the engine is known to have no part."""
     blueprint: dict[str, Any] | None = None

@@ -103,7 +103,7 @@ def facts(summary: Summary) -> dict[str, str]:
         shown["Search cost"] = duration(summary.search_seconds)
     if summary.evaluated:
         shown["Candidates"] = f"{len(summary.evaluated):,}"
-    if summary.screen:
+    if summary.screen and len(summary.screen) > 1:
         own, *rivals = (-math.inf if trial.score is None else trial.score for trial in summary.screen)
         shown["Screen"] = f"{sum(rival > own for rival in rivals)} of {len(rivals)} rivals did better"
     if benchmark := summary.benchmark:

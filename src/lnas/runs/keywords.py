@@ -39,7 +39,7 @@ PRETRAINED: Config = {
     "retrain": _FINE_TUNING | {"ramp_share": 0.15, "clip": 0.0},
 }
 """What the defaults become in a pretrained network, as in conf/proxy/quickstart_pretrained.yaml."""
-PRETRAINED_SHAPLEY = {"permutations": 8, "batch_size": 8, "reach": 1.0, "masking": 0.0}
+PRETRAINED_SHAPLEY = {"permutations": 64, "batch_size": 8, "reach": 0.1, "masking": 0.0}
 METHODS = {
     "shapley": "lnas.methods.supernet_search.ShapleyNas",
     "darts": "lnas.methods.supernet_search.FirstOrderDarts",

@@ -103,7 +103,8 @@ class Timm:
             return Path(hf_hub_download(repository, WEIGHTS))
         except Exception as error:  # Each layer of the network stack has errors of its own.
             raise InputError(
-                f"The weights of {self.name} could not be downloaded ({type(error).__name__}). Fetch {WEIGHTS} and "
+                f"The weights of {self.name} could not be downloaded ({type(error).__name__}: {str(error)[:80]}). "
+                f"Fetch {WEIGHTS} and "
                 f"{CONFIG} from https://{self.source} on another machine, and set space.model to their folder."
             ) from error
 

@@ -117,7 +117,7 @@ class Classifier(pl.LightningModule):
         }
 
     def _rate(self) -> float:
-        return self.recipe.rate(self._progress, self.epochs)
+        return self.network.rate_factor * self.recipe.rate(self._progress, self.epochs)
 
     def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *given: Any, **named: Any) -> None:
         trainer = self.trainer

@@ -15,17 +15,22 @@ from lnas.training.supernet import SupernetModule
 
 
 class Scorer:
-    """`coalitions` comes from `Executor.scoring`. `images` counts the work that its games have done."""
+    """`coalitions` comes from `Executor.scoring`. `images` counts the work that its games have done.
+
+    A pretrained network is held to its own outputs in place of the labels, so that no removal can help by luck.
+    """
 
     def __init__(
         self,
         module: SupernetModule,
         coalitions: Callable[[Any], Coalition],
-        worth: Callable[[Tensor, Tensor], Tensor],
+        smoothing: float | None,
         renormalise: bool,
     ) -> None:
         self.module, self.coalitions, self.gates = module, coalitions, module.supernet.gates()
-        self.worth = worth
+        self.worth: Callable[[Tensor, Tensor], Tensor] = partial(module.objective.worth, smoothing=smoothing)
+        if module.space.inherits:
+            self.worth = module.objective.agreement
         self.factors = module.supernet.renormaliser() if renormalise else np.asarray
         self.images = 0
 
@@ -33,6 +38,8 @@ class Scorer:
         """On one batch. It skips absent players and reuses the last coalition's work."""
         inputs, labels = batch
         outputs_of = self.coalitions(inputs)
+        if self.module.space.inherits:
+            labels = outputs_of(np.ones(len(self.module.supernet.players)))
 
         def worth(present: np.ndarray) -> Tensor:
             self.images += len(labels)
@@ -46,6 +53,8 @@ class Scorer:
             game = self.game(batches[0])
             return lambda _, present: [game(present[0])]
         inputs, labels = map(torch.stack, zip(*batches, strict=True))
+        if self.module.space.inherits:
+            labels = torch.stack([self.module.executor(images, self.gates)[0] for images in inputs])
         return partial(self._side_by_side, inputs, labels)
 
     def _side_by_side(self, inputs: Tensor, labels: Tensor, playing: np.ndarray, present: np.ndarray) -> list[float]:

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -143,10 +142,7 @@ class ShapleyUpdate(pl.Callback):
         settings, supernet = self.settings, module.supernet
         # Outside the Trainer's precision: a marginal contribution is smaller than what 16 bits round away.
         with module.executor.scoring(supernet.gates(), supernet.owners, settings.statistics == "batch") as coalitions:
-            worth: Callable[[Tensor, Tensor], Tensor] = partial(module.objective.worth, smoothing=settings.smoothing)
-            if module.space.inherits:
-                worth = module.objective.agreement
-            scorer = Scorer(module, coalitions, worth, settings.renormalise and supernet.has_rivals)
+            scorer = Scorer(module, coalitions, settings.smoothing, settings.renormalise and supernet.has_rivals)
             estimator = self._enumerate if settings.sampling == "exact" else self._sample
             values, counts = estimator(module, scorer, epoch)
         return values, counts | {"images": int(_add_ranks(module, np.array(scorer.images)))}
@@ -195,13 +191,6 @@ class ShapleyUpdate(pl.Callback):
         return self.side_by_side or (1 if module.device.type == "cpu" else max(1, fitting))
 
     def _batch(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
-        """A trained network is held to its own outputs. No removal can then help by luck, so few images suffice."""
-        inputs, labels = self._labelled(module, epoch, permutation)
-        if not module.space.inherits:
-            return inputs, labels
-        return inputs, module.network(inputs, module.supernet.gates().tolist())
-
-    def _labelled(self, module: SupernetModule, epoch: int, permutation: int) -> Batch:
         loader: Any = module.trainer.val_dataloaders
         split = self.split or getattr(loader, "split", None)
         dataset: Any = split if isinstance(split, Split) else getattr(loader, "dataset", None)

@@ -11,8 +11,13 @@ from lnas.core.architecture import Edge
 from lnas.core.task import Task
 from lnas.nn.cell import Gate, Layer, State
 from lnas.nn.network import Network
+from lnas.nn.pruning.anatomy import NORMS
 from lnas.nn.pruning.cutting import Cut
 from lnas.nn.pruning.ranking import Ranking
+
+WITHOUT_NORMS = 0.1
+"""Of the learning rate. Batch norms undo what a step does to a layer's scale, and without them a rate that suits a
+MobileNet destroys the inherited features."""
 
 
 class Intake(NamedTuple):
@@ -63,6 +68,8 @@ class CutNetwork(Network):
             self.register_buffer("shift", torch.tensor(intake.shift).view(-1, 1, 1))
         else:
             self.head = nn.Identity()
+        if not any(isinstance(module, NORMS) for module in self.layers.modules()):
+            self.rate_factor = WITHOUT_NORMS
         if frozen:
             self.stem = Stem(Task((), ()), blocks[:frozen], nn.Identity()).requires_grad_(False)
         self.train()

@@ -15,7 +15,7 @@ from lnas.nn.pruning.networks import Block, CutNetwork
 from lnas.nn.pruning.ranking import Ranking
 from lnas.nn.supernet import Supernet
 
-LEAST_WORTH = 0.02
+LEAST_WORTH = 0.05
 """Of the mean. An estimate below it is taken for noise, so that no cut is thought to be free."""
 
 
