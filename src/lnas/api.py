@@ -21,7 +21,7 @@ from lnas.runs.launch import launch
 from lnas.runs.obedience import require_obeyed
 from lnas.runs.request import Request
 from lnas.spaces.base import Space
-from lnas.spaces.pretrained import PretrainedSpace
+from lnas.spaces.pretrained import LARGEST_SIDE, PretrainedSpace
 from lnas.studies.base import Study
 from lnas.training.watchers import Loggers
 
@@ -79,12 +79,12 @@ def prune(model: nn.Module, data: Any, budget: Any = None, **options: Any) -> Re
 
     Args:
         model: One that `torch.fx` can trace. It takes the images as `data` gives them, from 0 to 1 unless they are a
-            Dataset's own tensors, and has an output for each class.
+            Dataset's own tensors, and gives a logit for each class.
         data: As for `search`.
         budget: As for `search`.
         **options: The other arguments of `search`. `retrain={"epochs": 0}` only values the parts and chooses the cut.
     """
-    data = as_data(data)
+    data = as_data(data).up_to(LARGEST_SIDE)
     return search(data, PretrainedSpace(model=model, shape=data.task.shape), budget=budget, **options)  # type: ignore[arg-type]
 
 

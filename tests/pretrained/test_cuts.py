@@ -108,6 +108,7 @@ def test_every_rival_keeps_the_budget_and_the_first_fills_it(mobilenet, limits):
     assert (shares <= 1).all()
     assert shares[0].max() > 0.97
     assert sizer.baselines()[0] in rivals[:2]
+    assert "macs" in limits or all(mobilenet.network(cut, TASK, mobilenet.size).has_frozen_stem for cut in rivals)
     assert len({mobilenet.decode(cut)[0] for cut in rivals}) == 1 + ("macs" in limits)
 
 

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 import lnas
 
 QUIET = {"progress": False, "export": {"pt2": False, "report": False}, "hardware": {"accelerator": "cpu"}}
+QUIET |= {"compile": False}
+FEW = lnas.ShapleyNas(permutations=4, batch_size=4)
 
 
 class Planted(nn.Module):
@@ -61,6 +63,36 @@ def test_what_is_worth_nothing_goes_and_the_cut_computes_the_same(planted, tmp_p
         model.second.bias += 1
     with pytest.raises(lnas.InputError, match="module has changed"):
         lnas.prune(model, (images, labels), {"params": needed}, folder=tmp_path, retrain=frozen, **QUIET)
+
+
+class Repeating(Planted):
+    def forward(self, x):
+        x = F.relu(self.second(F.relu(self.first(x))))
+        return self.last(F.adaptive_avg_pool2d(self.idle(self.idle(x)), 2).flatten(1))
+
+
+def test_large_images_keep_their_size_and_a_repeated_layer_is_counted_as_it_is_built(tmp_path):
+    data = torch.rand(30, 3, 72, 80), torch.arange(30) % 3
+    result = lnas.prune(
+        Repeating(), data, {"params": 2000}, folder=tmp_path, retrain={"epochs": 1}, method=FEW, **QUIET
+    )
+    assert result.pretrained.sides == (72, 80)
+    assert result.params == sum(weight.numel() for weight in result.model.parameters()) <= 2000
+
+
+def test_orders_that_are_scored_side_by_side_give_the_same_values(planted, tmp_path):
+    alone, together = (
+        lnas.prune(
+            planted[0],
+            planted[1:],
+            folder=tmp_path / str(width),
+            method=FEW,
+            **QUIET | {"retrain": {"epochs": 0}, "hardware": {"accelerator": "cpu", "side_by_side": width}},
+        ).shapley_values.value
+        for width in (1, 3)
+    )
+    assert alone.max() > 0.001
+    assert np.allclose(alone, together, atol=1e-5)
 
 
 class Branching(Planted):

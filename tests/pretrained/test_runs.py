@@ -6,8 +6,10 @@ import pytest
 import pytorch_lightning as pl
 import samples
 import torch
+from torchvision.datasets import ImageFolder
 
 import lnas
+from lnas.data.sources import as_data
 
 MODEL = {"channels": [8, 16, 24, 32], "layers": [1, 1, 1, 1]}
 SMALL = "space.sides=[32] space.search_side=32 shapley.permutations=2 progress=false hardware=cpu"
@@ -33,9 +35,10 @@ def colours(count=90):
 
 
 def search(weights, folder, data=None, **changes):
-    space = lnas.PretrainedSpace(model=str(weights), sides=(32,), search_side=32, frozen=0.6)
+    space = lnas.PretrainedSpace(model=str(weights), sides=(32,), search_side=32, frozen=0.8)
     quiet = {"progress": False, "export": {"pt2": False, "report": False}, "hardware": {"accelerator": "cpu"}}
     settings = quiet | {"budget": {"params": "25k"}, "retrain": {"epochs": 2}, "compile": False}
+    settings["method"] = lnas.ShapleyNas(permutations=2, batch_size=4)
     return lnas.search(data or colours(), space, folder=folder, **settings | changes)
 
 
@@ -43,7 +46,7 @@ def test_the_command_cuts_trains_reports_and_serves_without_its_source(cli, tmp_
     images, labels = colours()
     np.savez(tmp_path / "a.npz", train_images=images, train_labels=labels)
     run = cli(
-        f"experiment=shapley_pretrained {SMALL} space.model={weights} space.frozen=0.6 data=npz data.path=a.npz",
+        f"experiment=shapley_pretrained {SMALL} space.model={weights} space.frozen=0.8 data=npz data.path=a.npz",
         "budget.params=25k retrain.epochs=3 compile=true export.onnx=false",
     )
     result = run.result
@@ -103,11 +106,13 @@ def test_grey_oblong_images_are_regressed(tmp_path, weights):
 
 
 def test_photos_are_read_at_the_size_that_the_space_can_use(tmp_path):
-    data = lnas.Arrays(
-        np.random.default_rng(0).integers(256, size=(12, 150, 150, 3), dtype=np.uint8), np.arange(12) % 2
-    )
-    assert data.task.shape == data.up_to(128).up_to(None).task.shape == (3, 64, 64)
-    assert data.up_to(128).task.shape == (3, 128, 128)
+    photos, labels = np.random.default_rng(0).integers(256, size=(12, 150, 150, 3), dtype=np.uint8), [0, 1] * 6
+    for number, (photo, label) in enumerate(zip(photos, labels, strict=True)):
+        samples.save(photo, tmp_path / str(label) / f"{number}.png")
+    for source in ((photos, labels), tmp_path, ImageFolder(tmp_path)):
+        data = as_data(source)
+        assert data.task.shape == data.up_to(128).up_to(None).task.shape == (3, 64, 64)
+        assert data.up_to(128).task.shape == (3, 128, 128)
 
 
 @pytest.mark.parametrize(

@@ -274,7 +274,7 @@ class FromDataset(Adapted):
 
     @cached_property
     def _loaders(self) -> dict[str, loading.DataLoader]:
-        return {"train": loading.DataLoader(with_planar_images(self.source), self.batch_size)}
+        return {"train": loading.DataLoader(with_planar_images(self.source, self.largest_side), self.batch_size)}
 
     def _preprocessing(self, items: Any) -> Preprocessing:
         preprocessing = super()._preprocessing(items)

@@ -74,8 +74,9 @@ class ImageData(Data):
         if self.image_size is not None or (side or LARGEST_SIDE) == self.largest_side:
             return self
         data = copy.copy(self)
-        for name in ("_parts", "task", "preprocessing"):
-            vars(data).pop(name, None)
+        for name in vars(self).keys() - {"batch_size"}:
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(data, name)
         data.largest_side, data.warnings = side or LARGEST_SIDE, []
         return data
 

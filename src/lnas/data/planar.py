@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, Subset
 from lnas.core.errors import InputError
 from lnas.data import datasets
 from lnas.data.files import bands_last
-from lnas.data.survey import usual_size
+from lnas.data.survey import LARGEST_SIDE, usual_size
 from lnas.data.targets import as_array
 from lnas.data.transforms import own_randomness, without_augmentation
 
@@ -21,7 +21,7 @@ _SAMPLE = 256
 class Pictures(Dataset):
     """Scales PIL pictures by the rule for folders. The scaling is a `transform`, so it is stored with the model."""
 
-    def __init__(self, dataset: Any, sample: list[tuple[str, int, int]]) -> None:
+    def __init__(self, dataset: Any, sample: list[tuple[str, int, int]], largest: int) -> None:
         """`sample` has the mode, height and width of some of the pictures."""
         from torchvision import transforms  # Takes seconds, which other data sets need not pay.
 
@@ -29,7 +29,7 @@ class Pictures(Dataset):
             raise InputError("The dataset's pictures have more than 8 bits. Have it give arrays or tensors.")
         self.dataset = dataset
         self.mode = "L" if all(mode in ("1", "L", "LA") for mode, _, _ in sample) else "RGB"
-        size = usual_size([(height, width) for _, height, width in sample])
+        size = usual_size([(height, width) for _, height, width in sample], largest=largest)
         self.transform = transforms.Compose([transforms.Resize(size), transforms.PILToTensor()])
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class BandsFirst(Dataset):
         return np.ascontiguousarray(np.moveaxis(np.atleast_3d(as_array(image)), 2, 0)), label
 
 
-def with_planar_images(dataset: Any) -> Any:
+def with_planar_images(dataset: Any, largest: int = LARGEST_SIDE) -> Any:
     """The dataset itself if it needs no change, or if its items are nothing that a change would help."""
     if not len(dataset):
         raise InputError("The dataset is empty.")
@@ -67,7 +67,7 @@ def with_planar_images(dataset: Any) -> Any:
         if isinstance(image, Image.Image):
             rows = range(0, len(dataset), -(-len(dataset) // _SAMPLE))
             pictures = (datasets.item(evaluated, row, row)[0][0] for row in rows)
-            return Pictures(dataset, [(picture.mode, picture.height, picture.width) for picture in pictures])
+            return Pictures(dataset, [(picture.mode, picture.height, picture.width) for picture in pictures], largest)
     if isinstance(image, Tensor | np.ndarray) and _has_bands_last(tuple(image.shape)):
         return BandsFirst(dataset)
     return dataset

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +126,7 @@ def served(folder: Path, given: Mapping[str, Any]) -> Served:
     places = (folder, *folder.absolute().parents[:2])
     config = load(run := next((path for path in places if (path / CONFIG).exists()), folder))
     space = (given.get("space") or section(config, "space")).kept_in(run)
-    return Served(folder, space, partial(_data_of, config, given))
+    return Served(folder, space, lambda: _data_of(config, given).up_to(space.largest_side))
 
 
 def _data_of(config: Config, given: Mapping[str, Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lnas.core.architecture import Architecture
 from lnas.nn.cost import Cost
-from lnas.nn.pruning.anatomy import Stop
+from lnas.nn.pruning.anatomy import Bundle, Stop, ancestors
 from lnas.nn.pruning.costs import Ledger
 from lnas.spaces.base import Block, Size
 from lnas.spaces.budget import Sizer
@@ -17,6 +17,7 @@ from lnas.spaces.pretrained import PretrainedSpace
 
 MOST_ENLARGEMENT = 4
 """Small images gain from being enlarged, up to about this factor."""
+LAST_RESORT = 1e4
 Losses = list[dict[int, float]]
 """For each bundle, what each of its widths is expected to lose."""
 
@@ -124,11 +125,27 @@ class CutSizer(Sizer):
     def _losses(self, alpha: Sequence[float]) -> Losses:
         """Where α has no opinion, as for channels that only the head reads, a cut loses a little by its square."""
         score, losses = dict(zip(self.space.candidates.edges, alpha, strict=True)), []
-        slight = 1e-3 * (np.abs(alpha).mean() or 1)
+        slight, spared = 1e-3 * (np.abs(alpha).mean() or 1), self._spared()
         for node, bundle in zip(self.space.nodes[2:], self.space.bundles, strict=True):
             options = zip(bundle.widths, node.edges()[0], strict=True)
             losses.append({width: slight * (1 - width / bundle.units) ** 2 - score[edge] for width, edge in options})
+            if bundle in spared:
+                losses[-1] = {width: LAST_RESORT * loss for width, loss in losses[-1].items()}
         return losses
+
+    def _spared(self) -> set[Bundle]:
+        """Those of the blocks that fine-tuning can leave frozen. Cutting them would save few parameters and end that."""
+        space, side = self.space, self._sides()[0]
+        if space.is_own or np.isfinite(self.limits[1:]).any():
+            return set()
+        share = space.frozen * self.limits[0]
+        ends = [
+            own.node
+            for at, own in enumerate(space.stops)
+            if not own.is_inside and self._cost(side, at, self._whole)[0] <= share
+        ]
+        carried = space.anatomy(None, space.search_side).carried
+        return {carried[node] for end in ends[-1:] for node in ancestors(end) if node in carried}
 
     def _head(self, stop: int) -> int | None:
         """The bundle that the head reads."""

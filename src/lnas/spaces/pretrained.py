@@ -32,8 +32,10 @@ GROUP, GRID = "layers", 16
 """Sides are multiples of `GRID`, which a ViT's patches divide."""
 PHOTO_MEAN, PHOTO_STD = 0.45, 0.226
 """Any images are given the levels of ordinary photos before the model's own normalisation."""
+LARGEST_SIDE = 1024
+"""A module of the user's gets images at their own size, up to this."""
 Sides = tuple[int, int]
-Side = Annotated[int, Field(ge=2 * GRID, le=1024, multiple_of=GRID)]
+Side = Annotated[int, Field(ge=2 * GRID, le=LARGEST_SIDE, multiple_of=GRID)]
 
 
 @settings
@@ -82,7 +84,7 @@ class PretrainedSpace(Space):
 
     @property
     def largest_side(self) -> int | None:
-        return None if self.is_own else max(self.sides)
+        return LARGEST_SIDE if self.is_own else max(self.sides)
 
     def fingerprint(self) -> str | None:
         if isinstance(self.model, str):

@@ -17,7 +17,7 @@ class Ledger:
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy, self.units = anatomy, np.array([bundle.units for bundle in anatomy.bundles])
         self._places: dict[Bundle | None, int] = {None: -1} | {own: at for at, own in enumerate(anatomy.bundles)}
-        rows, counted = list[tuple[Any, ...]](), set()
+        rows, counted = list[tuple[Any, ...]](), set[Any]()
         for node in anatomy.nodes:
             module, read, written = anatomy.module(node), anatomy.read_by(node), anatomy.written_by(node)
             written = anatomy.carried.get(node) if isinstance(module, Attend) else written
@@ -26,10 +26,9 @@ class Ledger:
                 weight := attrgetter(str(node.target))(anatomy.traced), nn.Parameter
             ):
                 weights = [weight]
+            weights = [] if node.target in counted else weights
             # A layer that is called in several blocks is copied into each.
-            if (key := (node.target, anatomy.block_of(node))) in counted:
-                weights = []
-            counted.add(key)
+            counted = set() if node in anatomy.ends else counted | {node.target}
             matrices, vectors = (sum(each.numel() for each in weights if (each.dim() > 1) == kind) for kind in (1, 0))
             rows += [(node, read, written, matrices, node.meta["macs"]), (node, None, written, vectors, 0)]
         rows = [row for row in rows if any(row[3:])]
