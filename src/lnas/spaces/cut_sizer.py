@@ -134,7 +134,7 @@ class CutSizer(Sizer):
         return losses
 
     def _spared(self) -> set[Bundle]:
-        """Those of the blocks that fine-tuning can leave frozen. Cutting them would save few parameters and end that."""
+        """Those of the blocks that can stay frozen. Cutting them would save few parameters, and thaw them."""
         space, side = self.space, self._sides()[0]
         if space.is_own or np.isfinite(self.limits[1:]).any():
             return set()
