@@ -1,6 +1,7 @@
 """The command line: `python -m lnas.run`, or `lnas`."""
 
 import argparse
+import importlib
 import sys
 from pathlib import Path
 from unittest import mock
@@ -15,10 +16,9 @@ from lnas.runs import terminal
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # So that `lnas` finds a user's package wherever `python -m` would.
-    if sys.argv[1:2] == ["predict"]:
-        from lnas import predict  # It imports torch, which --help need not wait for.
-
-        return predict.main(sys.argv[2:])
+    if sys.argv[1:2] in (["predict"], ["evaluate"], ["export"]):
+        # They import torch, which --help need not wait for.
+        return importlib.import_module(f"lnas.{sys.argv[1]}").main(sys.argv[2:])
     terminal.print_any_text()
     sys.argv[1:] = normalise(sys.argv[1:])
     finished = True

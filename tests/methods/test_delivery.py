@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import samples
@@ -66,6 +67,21 @@ def test_an_untidy_folder_becomes_a_model_that_runs_without_lnas(cli, tmp_path):
             logits[:count].numpy(), abs=1e-3
         )
     assert sum(p.numel() for p in torch.export.load(run.folder / "model.pt2").module().parameters()) == result["params"]
+
+    graph = onnx.load(run.folder / "model.onnx")
+    onnx.checker.check_model(graph)
+    assert {node.domain for node in graph.graph.node} == {""}
+    assert (run.folder / "model.onnx").stat().st_size < 4 * result["params"] + 20_000
+    exports = json.loads((run.folder / "model.json").read_text())["exports"]
+    assert exports["model.onnx"]["versions"]["onnxruntime"] == onnxruntime.__version__
+
+    scores = json.loads(cli(["evaluate", str(run.folder), str(photos), "--json"], bare=True).out)
+    hits = [Path(row["file"]).relative_to(photos).parts[0] == row["label"] for row in predict(run.folder, photos)]
+    assert (scores["accuracy"]["value"], scores["accuracy"]["examples"]) == (pytest.approx(np.mean(hits)), len(hits))
+    assert cli(["evaluate", str(run.folder), "nowhere"], bare=True).refused("nowhere")
+    assert cli(["export", str(run.folder), str(tmp_path / "expected.pt")], bare=True).refused("exists already")
+    assert cli(["export", str(run.folder), "other.pt2"], bare=True).status == 0
+    assert torch.allclose(torch.export.load(tmp_path / "other.pt2").module()(images), logits, atol=1e-4)
 
     (photos / "broken.png").write_bytes(b"no")
     labelled = subprocess.run(

@@ -2,11 +2,11 @@
 
 import copy
 import io
-import logging
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,12 +104,13 @@ def write_file(
     reference: Reference,
     program: torch.export.ExportedProgram,
 ) -> dict[str, Any]:
-    """In the format of its suffix, and only if it computes what the reference has. Returns that comparison."""
+    """In the format of its suffix, and only if it computes what the reference has. Returns that comparison,
+    and the versions that wrote the file."""
     with warnings.catch_warnings(action="ignore"):
         content, runner = FORMATS[path.suffix.lower()](program)
     comparison = _compare(runner, reference, preprocessing.entrance(), isinstance(model, Vote))
     storage.write(path, content)
-    return comparison
+    return comparison | {"versions": {name: version(name) for name in _WRITERS[path.suffix.lower()]}}
 
 
 def trace(model: nn.Module, preprocessing: Preprocessing) -> torch.export.ExportedProgram:
@@ -136,20 +137,14 @@ def _as_pt2(program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
 
 
 def _as_onnx(program: torch.export.ExportedProgram) -> tuple[bytes, Runner]:
-    import onnxruntime
+    from lnas.serving import onnx_file  # Its libraries are an extra.
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    # ONNX Runtime folds constants itself, and the exporter's own optimiser takes most of the time.
-    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
-    converted = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False, **names)
-    assert converted is not None
-    content, options = converted.model_proto.SerializeToString(), onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return content, lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    content = onnx_file.converted(program)
+    return content, onnx_file.runner(content)
 
 
 FORMATS = {".pt2": _as_pt2, ".onnx": _as_onnx}
+_WRITERS = {".pt2": ("lnas", "torch"), ".onnx": ("lnas", "torch", "onnx", "onnxscript", "onnxruntime")}
 
 
 def _compare(runner: Runner, reference: Reference, entrance: Entrance | None, votes: bool) -> dict[str, Any]:
