@@ -51,7 +51,8 @@ def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
     def short(name: str) -> str:
         return names.setdefault(name, f"{len(names):x}")
 
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     graph.ClearField("value_info")
