@@ -31,7 +31,7 @@ from lnas.training.progress import StageBar
 
 def check(method: Search, problem: Problem) -> None:
     """Refuse whatever would stop the run later, before anything trains."""
-    if problem.reads_data and "retrain" not in problem.store.begun:
+    if problem.space.inherits and "retrain" not in problem.store.begun:
         problem.space.check_task(problem.task)
     method.check(problem)
     retraining.check(problem)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -126,11 +127,11 @@ def served(folder: Path, given: Mapping[str, Any]) -> Served:
     places = (folder, *folder.absolute().parents[:2])
     config = load(run := next((path for path in places if (path / CONFIG).exists()), folder))
     space = (given.get("space") or section(config, "space")).kept_in(run)
-    return Served(folder, space, lambda: _data_of(config, given).up_to(space.largest_side))
+    return Served(folder, space, partial(_data_of, config, given, space.largest_side))
 
 
-def _data_of(config: Config, given: Mapping[str, Any]) -> Any:
-    return given.get("data") or adapt(section(config, "data"))
+def _data_of(config: Config, given: Mapping[str, Any], side: int | None) -> Any:
+    return (given.get("data") or adapt(section(config, "data"))).up_to(side)
 
 
 def section(config: Config, name: str, values: Any = None) -> Any:

@@ -115,7 +115,7 @@ class Space:
         raise NotImplementedError
 
     def check_task(self, task: Task) -> None:
-        """Refuse data that the space cannot take."""
+        """Refuse data that its weights cannot take, if the space `inherits`."""
 
     def fingerprint(self) -> str | None:
         """Of whatever it holds that its settings do not show."""
