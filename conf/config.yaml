@@ -20,6 +20,7 @@ seed: 0
 metric: auto  # What is optimised: accuracy, balanced_accuracy, f1 or auc; for numbers r2, rmse or mae.
 resume: null  # A run's folder. `auto` continues whatever is in this job's own folder.
 reuse: null  # A run whose search is taken over, for another budget, shortlist or retraining.
+finetune: null  # A run whose model is trained further, on this data.
 architecture: null  # Skips the search: a published name, a file, a run's folder or the text itself.
 compile: auto  # Numba kernels on a CPU, CUDA graphs on one GPU. `true` refuses what they cannot run; `false` is eager.
 progress: true
@@ -117,14 +118,20 @@ retrain:
   subsample: 1.0
   keep_best: false
 
-budget:  # Hard limits on the deployed network, such as 300k or 1.5M.
-  params: null
+budget:  # Hard limits. A list such as [0.1ms,0.3ms] gives a model at each, from one search.
+  params: null  # Such as 300k or 1.5M.
   macs: null
+  latency: null  # Such as 2ms: the median for one image, of model.onnx in ONNX Runtime on one thread.
+  bytes: null  # Such as 200kB: of model.onnx.
+  time: null  # Such as 5m: of the whole command.
+  device: null  # Another device's latencies: a CSV file of architectures, or a function of an ONNX file's path.
+  column: null  # Of that CSV file.
   cut: both  # What gives way first: size (width and depth) or operations. both shares the cut.
 
 export:
   pt2: true
   onnx: auto  # auto writes it beside model.pt2 if the `onnx` extra is installed.
+  int8: false  # Quantise model.onnx to 8 bits. Budgets then apply to it.
   report: true
 
 hydra:

@@ -14,7 +14,7 @@ from lnas.core.shapley import exact_shapley_values, shapley_values
 from lnas.core.shortlist import shortlist
 
 if TYPE_CHECKING:
-    from lnas.api import load, prune, resume, reuse, search
+    from lnas.api import finetune, load, prune, resume, reuse, search
     from lnas.cli.compose import compose
     from lnas.core.findings import CandidateFindings, SupernetFindings, Trial
     from lnas.data.arrays import Arrays
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lnas.spaces.pretrained import PretrainedSpace
 
 _LAZY = {
-    "api": ("load", "prune", "resume", "reuse", "search"),
+    "api": ("finetune", "load", "prune", "resume", "reuse", "search"),
     "cli.compose": ("compose",),
     "core.findings": ("CandidateFindings", "SupernetFindings", "Trial"),
     "data.arrays": ("Arrays",),
@@ -71,6 +71,7 @@ __all__ = [
     "compose",
     "distance",
     "exact_shapley_values",
+    "finetune",
     "load",
     "prune",
     "resume",

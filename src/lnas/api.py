@@ -14,6 +14,7 @@ from lnas import pipeline
 from lnas.core.architecture import Architecture
 from lnas.data.sources import as_data
 from lnas.data.transforms import own_randomness
+from lnas.methods import measuring, planning
 from lnas.methods.base import Search
 from lnas.result import Result
 from lnas.runs import build, folders, keywords
@@ -22,6 +23,7 @@ from lnas.runs.obedience import require_obeyed
 from lnas.runs.request import Request
 from lnas.spaces.base import Space
 from lnas.spaces.pretrained import LARGEST_SIDE, PretrainedSpace
+from lnas.studies import front
 from lnas.studies.base import Study
 from lnas.training.watchers import Loggers
 
@@ -45,11 +47,11 @@ def search(
         data: A folder or an `.npz` file, `(images, labels)` as arrays or tensors, a Dataset or a LightningDataModule.
             To set how it is read or augmented, give a `Folder`, `Npz` or `Arrays`.
         space: `darts` (the default), `nb201`, `pnas`, `dense`, `mobilenet` or `gnn`, each at a size that a CPU
-            searches in minutes, or `pretrained`. An object such as `DartsSpace(channels=8)` or
-            `PretrainedSpace(model=...)` is taken as it is.
-        method: `shapley` (the default), `darts`, `pnas`, `divs_evolution`, `regularised`, `random`, `naswot` or
-            `compare`, or an object with its settings, such as `ShapleyNas(permutations=48)`.
-        budget: Hard limits on the deployed network, such as `{"params": "50k"}`.
+            searches in minutes; `pretrained`; or `device`, the default under a budget of latency, bytes or time. An
+            object such as `DartsSpace(channels=8)` or `PretrainedSpace(model=...)` is taken as it is.
+        method: `shapley` (the default), `darts`, `pnas`, `divs_evolution` (the default in `device`), `regularised`,
+            `random`, `naswot` or `compare`, or an object with its settings, such as `ShapleyNas(permutations=48)`.
+        budget: Hard limits, such as `{"params": "50k"}` or `{"latency": "1ms", "bytes": "200kB", "time": "5m"}`.
         seed: Of the search and the training. The data's splits have their own.
         folder: Where the run is kept, by default a new one under `outputs/`. The same call on the same folder
             continues an interrupted run, or returns a finished one. Other data or settings are refused.
@@ -98,14 +100,16 @@ def carry_out(request: Request) -> Result:
         method, problem = build.prepare(request)  # The problem has the data, the space, the settings and the folder.
         require_obeyed(request, method, problem)  # Refuses a setting that would have no effect.
         with folders.claimed(problem.store, is_new=not request.resumes):
+            problem = measuring.calibrated(problem, pipeline.given(method))  # For a budget in milliseconds or bytes.
             if isinstance(method, Study):
                 method.check(problem)
                 folders.record(request, problem)
                 summary = method.run(problem)
             else:
                 pipeline.check(method, problem)
+                method, problem = planning.planned(method, problem)  # For a budget of time.
                 folders.record(request, problem)
-                summary = pipeline.run(method, problem)
+                summary = (front.run if problem.settings.budget.listed else pipeline.run)(method, problem)
     problem.cluster.leave()
     return Result.of(summary, problem.store.folder, request.objects)
 
@@ -149,6 +153,35 @@ def reuse(source: str | Path, data: Any = None, folder: str | Path | None = None
     wanted, objects = keywords.changes_of(data, changes)
     request = Request.reused(Path(source).expanduser().absolute(), wanted, keywords.typed(wanted), _or_new(folder))
     return carry_out(request.with_objects(objects).continued())
+
+
+def finetune(
+    source: str | Path,
+    data: Any,
+    folder: str | Path | None = None,
+    *,
+    space: Space | None = None,
+    callbacks: Sequence[pl.Callback] = (),
+    logger: Loggers = None,
+    **settings: Any,
+) -> Result:
+    """Go on training a finished run's model on other images, of the same classes or of others, in a new folder.
+
+    Args:
+        source: The run's folder, which is left as it is.
+        data: As for `search`. Its images are scaled to the model's size.
+        folder: As for `search`.
+        space: Needed only if the run's space cannot be imported by its name.
+        callbacks: As for `search`.
+        logger: As for `search`.
+        **settings: As for `search`.
+    """
+    objects = keywords.objects_of(data, None, None, None, callbacks, logger, dict(settings))
+    source, typed = Path(source).expanduser().absolute(), keywords.typed(settings)
+    config = keywords.config_of(objects)
+    request = Request.finetuned(source, config, typed, _or_new(folder))
+    given = {name: objects[name] for name in ("data", "callbacks", "logger")} | keywords.given(space=space)
+    return carry_out(request.with_objects(given).continued())
 
 
 def _or_new(folder: str | Path | None) -> Path:

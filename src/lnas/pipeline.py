@@ -5,18 +5,18 @@ same path also resumes a run.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from torch import nn
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
-from lnas.core.findings import Findings, SupernetFindings
-from lnas.core.summary import Evaluation, Member, Summary, oriented
-from lnas.data.images import ImageData
-from lnas.methods import choosing, rehearsal, retraining, summarising
+from lnas.core.findings import Choice, Findings, SupernetFindings
+from lnas.core.summary import Evaluation, Member, Mistakes, Summary, oriented
+from lnas.methods import choosing, delivering, measuring, mistakes, rehearsal, retraining, summarising
 from lnas.methods.base import Given, Search
+from lnas.methods.planning import SEARCH_SHARE
 from lnas.methods.problem import Problem
 from lnas.methods.retraining import Retrained
 from lnas.nn.network import Network
@@ -33,13 +33,20 @@ def check(method: Search, problem: Problem) -> None:
     """Refuse whatever would stop the run later, before anything trains."""
     if problem.space.inherits and "retrain" not in problem.store.begun:
         problem.space.check_task(problem.task)
+    if problem.origin:
+        problem.data.warn(*problem.origin.warnings(problem.task))  # type: ignore[attr-defined]
     method.check(problem)
     retraining.check(problem)
     if problem.retraining.epochs:
         export.wants_onnx(problem.settings.export.onnx)
-    given = method.chosen if isinstance(method, Given) else None
-    rehearsal.retraining(problem, given)
-    problem.sizer.check(given)
+        export.wants_onnx(problem.settings.export.int8, "export.int8=true")
+    rehearsal.retraining(problem, given(method))
+    for sizer in problem.sizers:
+        sizer.check(given(method))
+
+
+def given(method: object) -> Architecture | None:
+    return method.chosen if isinstance(method, Given) else None
 
 
 def run(method: Search, problem: Problem) -> Summary:
@@ -48,28 +55,41 @@ def run(method: Search, problem: Problem) -> Summary:
 
 
 def _from_data_to_model(method: Search, problem: Problem) -> Summary:
-    # 1. Search: the method gives α for each edge, or scores for whole architectures.
-    findings = search(method, problem)
+    clock = problem.clock
+    with clock.limited(reserve=problem.timetable.delivery):
+        with clock.limited(SEARCH_SHARE if problem.retraining.epochs else 1):
+            # 1. Search: the method gives α for each edge, or scores for whole architectures.
+            findings = search(method, problem)
 
-    # 2. Choose: the architectures that fit the budget, best first.
-    ranking = choosing.rank(problem, findings)
+            # 2. Choose: the architectures that fit the budget, best first.
+            ranking = choosing.rank(problem, findings)
 
-    # 3. Retrain the best one, at the size that the budget allows. Of a shortlist, the best by
-    # validation is kept, or else all of them vote.
-    members = retraining.members(problem, ranking, partial(retrain, problem))
-    kept = sorted(members, key=lambda each: -each.merit)[: problem.sizer.copies]
+        # 3. Retrain the best one, at the size that the budget allows. Of a shortlist, the best by validation is kept,
+        # or else all of them vote. So is a stock network, if the space has one and it validates better.
+        may_change, size = not isinstance(findings, Choice), problem.settings.shortlist.size
+        stock = problem.stock if may_change else None
+        with clock.limited(size / (size + bool(stock))):
+            members = retraining.members(problem, ranking, partial(retrain, problem, may_change=may_change))
+        kept = sorted(members, key=lambda each: -each.merit)[: problem.sizer.copies]
+        rivals = [kept[0], retrain(problem, stock, "retrain-stock", may_change=True)] if stock else []
+    if rivals and rivals[1].merit > rivals[0].merit:
+        kept = rivals[1:]
     summary = summarising.of_members(problem, findings.method, members, kept)
+    if rivals:
+        searched, plain = (_tested(problem, each, each in kept) for each in rivals)
+        summary = summary.updated(searched=searched, stock=plain)
 
     # 4. Test the model, and export it.
-    valid, tested = None, None
     if problem.retraining.epochs:
         model = vote([each.module for each in kept if each.module], problem.task)
         valid = kept[0].valid if len(kept) == 1 else retraining.validate(problem, model)
-        tested = test(problem, model)
-        summary = summary.warned(*_export(problem, model, kept))
+        summary = summarising.with_metrics(summary, problem, valid, test(problem, model))
+        summary = delivering.deliver(summary, problem, model, kept)
+        _note_mistakes(problem, model)
+    else:
+        summary = summarising.with_metrics(summary, problem, None, None)
 
     # 5. Sum up, with the reasons to distrust the result.
-    summary = summarising.with_metrics(summary, problem, valid, tested)
     summary = summarising.with_search(summary, problem, findings, ranking.screened)
     try:
         return summary.warned(*caveats(summary, findings))
@@ -96,9 +116,9 @@ def search(method: Search, problem: Problem) -> Findings:
     return problem.store.stage("search", Findings, compute)
 
 
-def retrain(problem: Problem, architecture: Architecture, stage: str) -> Retrained:
-    """Size one architecture to the budget, train it and validate it."""
-    recipe, size = problem.retraining, problem.sizer.size_for(architecture)
+def retrain(problem: Problem, architecture: Architecture, stage: str, may_change: bool = False) -> Retrained:
+    """Size one architecture to the budget, train it and validate it. With `may_change`, it is altered if it must be."""
+    recipe, (architecture, size) = problem.retraining, measuring.settled(problem, architecture, stage, may_change)
     member = Member(architecture=architecture, **size._asdict(), **problem.sizer.cost(architecture, size)._asdict())
     if not recipe.epochs:
         return Retrained(member.updated(valid=None))
@@ -116,38 +136,38 @@ def train(problem: Problem, stage: str, build: Callable[[], Network]) -> Classif
     seed_torch(settings.seed)
     module = Classifier(build(), problem.task, recipe, settings.seed, settings.compile, calibrate=True)
     bars = [StageBar(stage.capitalize())] if problem.shows_progress else []
-    problem.fitter.fit(stage, module, *problem.splits(recipe), bars, problem.space, max_epochs=recipe.epochs)
+    splits, space = problem.splits(recipe), None if problem.origin else problem.space
+    if problem.origin:
+        problem.origin.start(module, splits[0], problem.cluster.device)
+    problem.fitter.fit(stage, module, *splits, [*problem.paces(), *bars], space, max_epochs=recipe.epochs)
     return module
 
 
-def test(problem: Problem, model: nn.Module) -> Evaluation | None:
-    """`test.json`: the one place that reads the test split."""
+def test(problem: Problem, model: nn.Module, stage: str = "test") -> Evaluation | None:
+    """`test.json`. Nothing is chosen by it."""
     if (split := problem.data.test) is None:
         return None
 
     def compute() -> Evaluation:
         return problem.fitter.evaluate(model, problem.task, split).evaluation()
 
-    return problem.store.stage("test", Evaluation, compute, depends=fingerprint(model))
+    return problem.store.stage(stage, Evaluation, compute, depends=fingerprint(model))
 
 
-def _export(problem: Problem, tested: nn.Module, kept: Sequence[Retrained]) -> list[str]:
-    """`model.json`, `model.pt2` and `model.onnx`, with a warning for each that fails.
+def _tested(problem: Problem, rival: Retrained, is_kept: bool) -> Member:
+    assert rival.module
+    evaluation = test(problem, rival.module, "test" if is_kept else "test-rival")
+    rival.module.executor.release()
+    score = evaluation.metrics.get(problem.task.metric) if evaluation else None
+    return rival.member.updated(kept=is_kept, test=score and score["value"])
 
-    `tested` is the model as it was measured, which may be on the engine. The files get its plain networks.
-    """
-    if not (problem.cluster.is_rank_zero and isinstance(problem.data, ImageData)):
-        return []
-    wanted = problem.settings.export
-    names = [export.PT2] if wanted.pt2 else []
-    if export.wants_onnx(wanted.onnx) and (wanted.pt2 or wanted.onnx is True):
-        names.append(export.ONNX)
-    train, valid = problem.splits(problem.retraining)
-    checked_on = train if valid is None else valid
-    reference = partial(export.reference_of, tested, checked_on, problem.data.batch_size, problem.cluster.device)
-    model = vote([each.module.network for each in kept if each.module], problem.task)
-    members = [each.member.dump() | {"stage": each.stage} for each in kept]
-    return export.write_model(problem.store.folder, model, problem.data.preprocessing, members, names, reference)
+
+def _note_mistakes(problem: Problem, model: nn.Module) -> None:
+    """`mistakes.json`, for the report."""
+    split = problem.data.test or problem.splits(problem.retraining)[1]
+    if split and problem.settings.export.report and problem.cluster.is_rank_zero and problem.data.modality == "images":
+        compute = partial(mistakes.worst, problem, model, split)
+        problem.store.alone().stage("mistakes", Mistakes, compute, depends=fingerprint(model))
 
 
 def conclude(problem: Problem, summarise: Callable[[], Summary]) -> Summary:

@@ -7,9 +7,10 @@ from lnas import Architecture, InputError
 from lnas.core.task import Task
 from lnas.nn.cost import count
 from lnas.spaces.base import Size
-from lnas.spaces.budget import Budget, Prices, Sizer
+from lnas.spaces.budget import Budget
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.mobilenet import MobileSpace
+from lnas.spaces.sizer import Prices, Sizer
 from lnas.spaces.thinning import thinned
 
 TASK = Task((3, 32, 32), ("a", "b"))

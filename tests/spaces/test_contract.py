@@ -12,10 +12,11 @@ import lnas
 from lnas.core.task import Task
 from lnas.nn.cost import count
 from lnas.spaces.base import Size
-from lnas.spaces.budget import Prices
+from lnas.spaces.sizer import Prices
 
 NAMES = sorted(path.name.removesuffix(".yaml") for path in (files("lnas.conf") / "space").iterdir())
-NAMES.remove("pretrained")  # Its architectures have one size each. tests/pretrained has what it must do.
+# Their architectures have one size each. tests/pretrained and test_device.py have what they must do.
+NAMES = [name for name in NAMES if name not in ("pretrained", "device")]
 
 
 @pytest.fixture(params=NAMES)
@@ -76,4 +77,4 @@ def test_prices_add_up_to_the_counted_cost(space):
     prices, rng = Prices(space, task, size), np.random.default_rng(2)
     for _ in range(3):
         cell = space.sample(rng)
-        assert tuple(prices.of(cell)) == count(space.network(cell, task, size), task)
+        assert tuple(prices.of(cell)[:2]) == count(space.network(cell, task, size), task)

@@ -9,11 +9,14 @@ from hydra.errors import HydraException
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.runs.config import FOR_A_DEVICE
 
 GROUPS = ("experiment", "data", "space", "method", "evaluator", "hardware", "logger", "callbacks", "row", "cluster")
-_SPACES = ("darts", "nb201", "mobilenet", "gnn", "pnas", "dense")
+_SPACES = ("darts", "nb201", "mobilenet", "gnn", "pnas", "dense", "device", "pretrained")
 _OVERRIDE = re.compile(r"([+~]*)([\w./@-]+)=(.*)", re.DOTALL)
-_LITERAL = re.compile(r"(.*[._])?(path|dir)|architecture|resume|reuse|evaluator\.score")
+_LITERAL = re.compile(
+    r"(.*[._])?(path|dir)|architecture|resume|reuse|finetune|evaluator\.score|budget\.(device|column)"
+)
 
 
 def normalise(arguments: list[str]) -> list[str]:
@@ -36,9 +39,20 @@ def normalise(arguments: list[str]) -> list[str]:
         overrides.append(f"{prefix}{key}={_value(key, value, sweeps)}")
     if "architecture" in given and not {"space", "resume", "reuse"} & set(given):
         overrides += _space_of(given["architecture"])
+    overrides += _for_a_device(given)
     if given.get("resume", "auto") not in ("auto", "null") and "hydra.run.dir" not in given:
         overrides.append("hydra.run.dir=.")  # The run has its folder, and this one may be read-only.
     return flags + overrides
+
+
+def _for_a_device(given: dict[str, str]) -> list[str]:
+    """Hydra cannot let a value choose a group. Whatever the user has chosen stays."""
+    if given.keys() & {"experiment", "architecture", "reuse", "finetune"} or given.get("resume", "auto") != "auto":
+        return []
+    is_limited = any(given.get(f"budget.{name}", "null") != "null" for name in FOR_A_DEVICE)
+    if given.get("space", "device" if is_limited else None) != "device":
+        return []
+    return [f"{key}={name}" for key, name in (("space", "device"), ("method", "divs_evolution")) if key not in given]
 
 
 def _value(key: str, value: str, sweeps: bool) -> str:

@@ -22,8 +22,8 @@ def compose(*overrides: str) -> dict[str, Any]:
     `lnas.search(**lnas.compose("experiment=shapley_darts") | {"data": photos})` runs it on other data.
     """
     request = request_of(*overrides)
-    if request.resumes or request.source:
-        raise InputError("From Python, use lnas.resume or lnas.reuse.")
+    if request.resumes or request.source or request.config.get("finetune"):
+        raise InputError("From Python, use lnas.resume, lnas.reuse or lnas.finetune.")
     objects = build.objects_of(request.config, {})
     return vars(objects.pop("settings")) | objects
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +20,7 @@ from lnas.runs import terminal
 from lnas.runs.request import Request
 
 
-def execute(config: DictConfig) -> float | None:
+def execute(config: DictConfig, started: float | None = None) -> float | None:
     """Returns the validation metric, for sweepers that optimise. In a sweep, a failure is recorded and not raised."""
     hydra = HydraConfig.get()
     terminal.print_any_text()
@@ -31,6 +32,8 @@ def execute(config: DictConfig) -> float | None:
     try:
         request = plan(config, hydra.runtime.choices, overrides, output)
         folder = request.folder
+        if started and not sweeping:
+            request = replace(request, started=started)
         if sweeping:
             sweep.note(hydra, overrides, folder, "It did not finish.")
         summary = _finish(request)

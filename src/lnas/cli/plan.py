@@ -10,8 +10,11 @@ from omegaconf.errors import OmegaConfBaseException
 from lnas.cli.arguments import GROUPS
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.core.targets import is_table
 from lnas.runs.config import Config, home, rehomed
 from lnas.runs.request import FREE, Request
+
+_STARTS = ("resume", "reuse", "finetune")
 
 OmegaConf.register_new_resolver("lnas.min", min, replace=True)
 OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * share), replace=True)
@@ -19,18 +22,20 @@ OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * s
 
 def plan(composed: DictConfig, choices: Mapping[str, str], overrides: Sequence[str], output: Path) -> Request:
     config = _portable(_resolved(composed)) | {"choices": {group: choices.get(group) for group in GROUPS}}
-    resume, reuse = config.pop("resume", None), config.pop("reuse", None)
+    resume, reuse, finetune = (config.pop(name, None) for name in _STARTS)
     typed = [home(override.lstrip("+~").partition("=")[0]) for override in overrides]
-    typed = [key for key in typed if not key.startswith("hydra") and key not in ("resume", "reuse", "trainer.strategy")]
+    typed = [key for key in typed if not key.startswith("hydra") and key not in (*_STARTS, "trainer.strategy")]
     # A group's values depend on the experiment, which need not be typed again, so its choice is compared.
     compared = [f"choices.{key}" if key in GROUPS and key not in FREE else key for key in typed]
+    if (resume not in (None, "auto")) + (reuse is not None) + (finetune is not None) > 1:
+        raise InputError("resume= continues a run, and reuse= and finetune= start a new one. Give only one of them.")
     if resume not in (None, "auto"):
-        if reuse is not None:
-            raise InputError("resume= continues a run and reuse= starts a new one. Give only one of them.")
         return Request.resumed(_absolute(resume), config, compared)
     request = Request(config, output, typed)
     if reuse is not None:
         request = Request.reused(_absolute(reuse), config, compared, output)
+    if finetune is not None:
+        request = Request.finetuned(_absolute(finetune), config, typed, output)
     return request.continued() if resume else request
 
 
@@ -49,6 +54,8 @@ def _portable(config: Config) -> Config:
     for values in (config["data"], config["evaluator"]):
         if values.get("path") is not None:
             values["path"] = str(_absolute(values["path"]))
+    if isinstance(config.get("budget"), dict) and is_table(config["budget"].get("device")):
+        config["budget"]["device"] = str(_absolute(config["budget"]["device"]))
     if config.get("architecture") is not None:
         config["architecture"] = str(Architecture.load(str(config["architecture"])))
     return rehomed(config)

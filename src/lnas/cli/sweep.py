@@ -72,6 +72,8 @@ def summarise(folder: Path) -> bool:
     storage.write_csv(folder / "summary.csv", rows)
     shown = [name for name in {n: None for row in rows for n in row} if any(row.get(name) is not None for row in rows)]
     text = table([{name: row.get(name) for name in shown if name != "architecture"} for row in rows])
+    if "seed" in swept:
+        text += "\n\nMeans over seeds, with 95 % intervals\n" + table(_over_seeds(rows, swept))
     if ablation := _ablation([Path(note["folder"]) for note in notes if not note["error"]]):
         text += "\n\nAblation (Table 6 of the Shapley-NAS supplement)\n" + table(ablation)
     storage.write(folder / "summary.md", text + "\n")
@@ -89,6 +91,19 @@ def summarise(folder: Path) -> bool:
     return not any(note["error"] for note in notes)
 
 
+def _over_seeds(rows: list[Row], swept: list[str]) -> list[Row]:
+    settings, groups = [key for key in swept if key != "seed"], defaultdict[Any, list[Row]](list)
+    for row in rows:
+        groups[tuple(row[key] for key in settings)] += [row] * (row["status"] == "finished")
+    means = []
+    for values, finished in groups.items():
+        means.append(dict(zip(settings, values, strict=True)) | {"seeds": len(finished)})
+        for measure in MEASURES:
+            if found := [row[measure] for row in finished if row.get(measure) is not None]:
+                means[-1][measure] = mean_text(finished[0].get("metric", "accuracy"), np.array(found))
+    return means
+
+
 def _outcome(note: Row) -> Row:
     if note["error"]:
         lines = note["error"].splitlines()
@@ -103,7 +118,8 @@ def _outcome(note: Row) -> Row:
         score = summary.metrics.get(split, {}).get(summary.metric)
         row |= {split: summary.headline(split), f"{split} examples": score and score["examples"]}
         row[f"{split} 95 % interval"] = interval_text(summary.metric, score)
-    row |= {"params": summary.params, "architecture": summary.architecture and str(summary.architecture)}
+    row |= {"params": summary.params, "latency ms": summary.latency_ms, "bytes": summary.bytes}
+    row["architecture"] = summary.architecture and str(summary.architecture)
     if summary.measured != "the table":
         row["benchmark test"] = (summary.benchmark or {}).get("test")
     return row

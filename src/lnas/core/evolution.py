@@ -1,11 +1,12 @@
 """What to evaluate next. A proposal depends on the history and the generator alone, so a run resumes by replaying."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from lnas.core import pareto
 from lnas.core.architecture import Architecture
 from lnas.core.distance import Diversity, Floats
 from lnas.core.diversity import diverse_m_best
@@ -41,6 +42,21 @@ GUIDES = {
     "paths": Guide(path_weight=0.3, noise=0.05, poor_noise=2.0, warp=0.3, children=240, parent_decay=0.8),
     "counts": Guide(path_weight=0.0, noise=0.01, poor_noise=0.0, warp=0.2, children=120, parent_decay=0.7),
 }
+
+
+class TradeOff(NamedTuple):
+    """Makes a search look for the best score at every budget, and not for the best of all."""
+
+    costs: Callable[[Sequence[Architecture]], Floats]
+    """A row for each architecture."""
+    budgets: Floats
+    """Rows of limits on those costs, which say where the front matters."""
+
+    def ranked(self, history: History) -> History:
+        """With each score replaced by its standing among the fronts."""
+        known = [architecture for architecture, _ in history]
+        scores = np.array([score for _, score in history], float)
+        return list(zip(known, pareto.holdings(scores, self.costs(known), self.budgets).tolist(), strict=True))
 
 
 class Sampler(Protocol):
@@ -135,9 +151,11 @@ def propose_diverse(
     initial: int = 5,
     parents: int = 10,
     guide: Guide = GUIDES["paths"],
+    trade_off: TradeOff | None = None,
 ) -> list[Architecture]:
     """Mutate the history's diverse M-best, and take the diverse M-best of the offspring by a surrogate's upper bound.
 
+    With a trade-off, parents come from the front, and offspring are rated by what their bound would add to it.
     Proposals are random until `initial` evaluations have succeeded.
     """
     proposals = _Proposals(history, space)
@@ -147,11 +165,14 @@ def propose_diverse(
     if succeeded >= max(initial, 1) and count > 0:
         # Parents are ranked by their results, and an automatic δ is 0 where the ranking is beyond doubt.
         among_parents = replace(diversity, delta=0) if diversity.delta == "auto" else diversity
-        best = diverse_m_best(known, scores, min(parents, int(succeeded)), among_parents, rng).indices
+        merits = np.array([merit for _, merit in trade_off.ranked(history)]) if trade_off else scores
+        best = diverse_m_best(known, merits, min(parents, int(succeeded)), among_parents, rng).indices
         offspring = _breed([known[i] for i in best], max(guide.children, 4 * count), guide.parent_decay, space, rng)
         evaluated = set(known)
         pool = [child for child in dict.fromkeys(offspring) if child not in evaluated]
-        bounds = _upper_bounds(known, scores, pool, guide)
+        values, bounds = _upper_bounds(known, scores, pool, guide._replace(poor_noise=0) if trade_off else guide)
+        if trade_off and pool:
+            bounds = pareto.gains(bounds, trade_off.costs(pool), values, trade_off.costs(known), trade_off.budgets)
         diverse_m_best(pool, bounds, count, diversity, rng, lambda index: proposals.offer(pool[index]))
     return proposals.fill(count, rng)
 
@@ -166,7 +187,10 @@ def _breed(
     return children + grandchildren + [space.sample(rng) for _ in range(count // 6)]
 
 
-def _upper_bounds(known: list[Architecture], scores: Floats, pool: list[Architecture], guide: Guide) -> Floats:
+def _upper_bounds(
+    known: list[Architecture], scores: Floats, pool: list[Architecture], guide: Guide
+) -> tuple[Floats, Floats]:
+    """The scores on the surrogate's scale, and the pool's bounds on it."""
     # The logarithm of the gap to the best spreads out the leaders, which a few very poor scores would squeeze together.
     scores = fill_failures(scores)
     gaps = scores.max() - scores
@@ -174,4 +198,4 @@ def _upper_bounds(known: list[Architecture], scores: Floats, pool: list[Architec
     model = GaussianProcess(features(known + pool, guide.path_weight), guide.noise)
     model.observe(range(len(known)), guide.poor_noise * (scores > scores[:, None]).mean(1) ** 3)
     amplitude = np.square(model.whitener @ values).mean() or 1
-    return (model.mean(values) + OPTIMISM * np.sqrt(amplitude * model.variance))[len(known) :]
+    return values, (model.mean(values) + OPTIMISM * np.sqrt(amplitude * model.variance))[len(known) :]

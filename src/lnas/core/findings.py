@@ -31,6 +31,8 @@ class Trial(Record):
     """Its number of blocks, in a progressive search."""
     predicted: float | None = None
     """What the surrogate expected, in a progressive search."""
+    is_skipped: bool = False
+    """Whether `budget.time` left no time for it. It then has no score, and is left out of the findings."""
 
     @field_validator("score")
     @classmethod

@@ -52,6 +52,47 @@ class Member(Record):
     valid: float | None = None
     """The run's metric on the validation split."""
     kept: bool = True
+    test: float | None = None
+    """Only where a searched network and a stock one are set side by side."""
+
+
+class Quantised(Record):
+    """An 8-bit model's own scores, and the costs of the model in floats that it was made from."""
+
+    metrics: dict[str, dict[str, Score]]
+    float_latency_ms: float
+    float_bytes: int
+
+
+class Point(Record):
+    """The model at one of several budgets."""
+
+    folder: str
+    """Within the run's."""
+    budget: dict[str, float]
+    params: int | None
+    macs: int | None
+    latency_ms: float | None
+    bytes: int | None
+    valid: Score | None
+    """In the run's metric, and of the 8-bit model if there is one."""
+    test: Score | None
+    is_recommended: bool = False
+
+
+class Mistake(Record):
+    picture: str
+    """A PNG file in Base64."""
+    truth: str
+    answer: str
+
+
+class Mistakes(Record):
+    """`mistakes.json`."""
+
+    examples: int
+    """That were looked at."""
+    worst: list[Mistake]
 
 
 class Part(Record):
@@ -92,10 +133,26 @@ class Summary(Record):
     """Of the deployed network, which has no auxiliary head. A vote's members are summed."""
     macs: int | None = None
     """Multiply-adds for one image or one node."""
+    latency_ms: float | None = None
+    """The median for one image, of `model.onnx` on one thread of the machine that wrote it, or by `budget.device`."""
+    bytes: int | None = None
+    """Of `model.onnx`."""
+    budget: dict[str, float] | None = None
+    """The limits that were set, with `latency` in milliseconds and `time` in seconds."""
+    int8: Quantised | None = None
+    """With `export.int8`: the `metrics` of `model.onnx`, and `float_latency_ms` and `float_bytes` to compare."""
+    front: list[Point] | None = None
+    """For several budgets: each one's `folder`, costs and scores. The other fields are the recommended one's."""
+    stock: Member | None = None
+    """A ResNet of the same budget and training. It is the run's model if it was `kept`."""
+    searched: Member | None = None
+    """The network that the stock one was set against."""
 
     pretrained: Inheritance | None = None
     """In a pretrained network: the weights' `source` and `licence`, and each of its `parts` with what it was worth."""
 
+    data: str | None = None
+    """What was trained on, in words."""
     task: Kind = "single_label"
     metric: str = "accuracy"
     """What the run optimised."""
@@ -173,6 +230,10 @@ class Summary(Record):
         """The value of the run's own metric on `valid` or `test`."""
         score = self.metrics.get(split, {}).get(self.metric)
         return score["value"] if score else None
+
+    def deployed(self, split: str) -> Score | None:
+        """The run's own metric on `valid` or `test`, of the 8-bit model if there is one."""
+        return (self.int8 or self).metrics.get(split, {}).get(self.metric)
 
     @property
     def merit(self) -> float:

@@ -48,6 +48,11 @@ def name_of(target: Any) -> str:
     return f"{target.__module__}.{target.__qualname__}"
 
 
+def is_table(setting: object) -> bool:
+    """Whether a setting that takes a CSV file or a function's name has the file."""
+    return isinstance(setting, str) and (setting.lower().endswith((".csv", ".tsv", ".txt", ".gz")) or "/" in setting)
+
+
 def locate(description: Mapping[str, Any]) -> Any:
     """The class or function that a description names."""
     if OPAQUE in description:

@@ -57,6 +57,8 @@ class ImageData(Data):
     chosen_kind: TaskSetting = "auto"
     """The setting `data.task`."""
     largest_side = LARGEST_SIDE
+    seen: np.ndarray | None = None
+    """The keys of the images that a model to be fine-tuned has trained on, which can no longer validate or test it."""
 
     def __init__(self, batch_size: int, image_size: ImageSize, seed: int, flip: bool, shift: float) -> None:
         super().__init__(batch_size, seed)
@@ -73,11 +75,21 @@ class ImageData(Data):
     def up_to(self, side: int | None) -> Self:
         if self.image_size is not None or (side or LARGEST_SIDE) == self.largest_side:
             return self
+        return self._unloaded(largest_side=side or LARGEST_SIDE)
+
+    def for_model(self, shape: tuple[int, int, int], seen: np.ndarray | None) -> Self:
+        """The same data for fine-tuning a model, in its shape wherever the user has set none."""
+        fields = getattr(self, "__pydantic_fields__", {})
+        wanted = {"image_size": shape[1:], "channels": shape[0]}
+        unset = {name: value for name, value in wanted.items() if name in fields and getattr(self, name) is None}
+        return self._unloaded(seen=seen, **unset)
+
+    def _unloaded(self, **changes: object) -> Self:
         data = copy.copy(self)
         for name in vars(self).keys() - {"batch_size"}:
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(data, name)
-        data.largest_side, data.warnings = side or LARGEST_SIDE, []
+        vars(data).update(changes, warnings=[])
         return data
 
     @abstractmethod
@@ -119,6 +131,8 @@ class ImageData(Data):
         if carves:
             stays, held = self._split(parts, TEST_FRACTION, 1, [_TEST, parts.test_seed or 0])
             parts = parts._replace(train=stays, test=held)
+        if parts.test and self.seen is not None and (known := np.isin(parts.test.keys, self.seen).sum()):
+            self.warn(f"{known:,} of the {len(parts.test):,} test images are left out: the model has trained on them.")
         return parts
 
     @cached_property
@@ -143,13 +157,13 @@ class ImageData(Data):
 
     @property
     def test(self) -> ImageSplit | None:
-        return None if self._parts.test is None else self._configured(self._parts.test)
+        return self._unseen(self._parts.test)
 
     def holdout(self, fraction: float, subsample: float = 1.0) -> tuple[ImageSplit, ImageSplit | None]:
         valid = self._parts.valid
         train, held = self._split(self._parts, fraction if valid is None else 0, subsample, [_HOLDOUT, self.seed])
         valid = held if len(held) else valid
-        return self._configured(train), None if valid is None else self._configured(valid)
+        return self._configured(train), self._unseen(valid)
 
     def fingerprint(self) -> str:
         parts = self._parts
@@ -174,6 +188,11 @@ class ImageData(Data):
         divide = stratify if self.legacy else _STRATIFY[parts.kind]
         stays, held = divide(split.labels, split.groups, fraction, subsample, np.random.default_rng(seeds))
         return split.subset(stays), split.subset(held)
+
+    def _unseen(self, held: ImageSplit | None) -> ImageSplit | None:
+        if held is not None and self.seen is not None:
+            held = held.subset(np.flatnonzero(~np.isin(held.keys, self.seen))) or None
+        return None if held is None else self._configured(held)
 
     def _configured(self, split: ImageSplit) -> ImageSplit:
         augmentation = replace(split.augmentation, flip=self.flip, shift=self.shift, fill=self.task.mean)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
+from lnas.core.units import MILLISECONDS
 from lnas.data.base import digest
 from lnas.data.csvfile import column_name, position, read_rows, under
 from lnas.data.nats import refuse_other_downloads
@@ -45,6 +46,27 @@ class Sheet:
 
     def fingerprint(self, column: str) -> str:
         return digest(column, list(self._column(column).items()))
+
+    def milliseconds(self, column: str | None) -> dict[str, float]:
+        """Of that column, or else of the only one, or of the only one that is called a latency."""
+        latencies = [name for name in self.columns if "latency" in name] or self.columns
+        name = column_name(column) if column else latencies[0] if len(latencies) == 1 else None
+        if name not in self.columns:
+            raise InputError(f"Set budget.column to one of the columns of {self.path}: {', '.join(latencies)}.")
+        assert name
+        unit = next((suffix for suffix in ("us", "µs", "s") if name.endswith(f"_{suffix}")), "")
+        place, values = position(self._header, name, self.path), dict[str, float]()
+        for line, cell, row in self._rows:
+            if (text := row[place].lower()) in _BLANK:
+                continue
+            try:
+                if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+                    raise ValueError("its comma may mark thousands or decimals. Write it without one")
+                value = MILLISECONDS.read(text.replace(",", ".") + unit * text[-1].isdigit())
+            except ValueError as error:
+                raise InputError(f"{self.path}, line {line}: {name} is {row[place]!r}: {error}.") from None
+            values[cell] = max(value, values.get(cell, 0))  # Of repeated measurements, the slowest is the safe one.
+        return values
 
     def _read(self) -> None:
         found = read_rows(self.path, lambda field: column_name(field) == "arch")

@@ -160,7 +160,8 @@ class Executor:
             with torch.no_grad():
                 x = self._stem(self.network.prepare(inputs))[0]
             return x, x
-        if isinstance(inputs, Tensor) and inputs.dim() == 4:
+        # The tape has a layout of its own, and with three bands innermost, scaling the images would be slow.
+        if isinstance(inputs, Tensor) and inputs.dim() == 4 and (self._stem or not self._traces(inputs)):
             inputs = inputs.contiguous(memory_format=self._layout(inputs))
         return self.network.start(inputs)
 

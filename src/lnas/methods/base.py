@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from lnas.core.architecture import Architecture
+from lnas.core.clock import Timetable
 from lnas.core.errors import InputError
 from lnas.core.findings import Choice, Findings
 from lnas.core.settings import settings
@@ -25,6 +26,10 @@ class Search(ABC):
 
     def check(self, problem: Problem) -> None:  # noqa: B027 (Most methods have nothing to refuse.)
         """Raise InputError for whatever would stop the search later."""
+
+    def haste(self, problem: Problem, seconds: float) -> Timetable:
+        """What must change for the search to take about this long. In any case, evaluators stop when time is up."""
+        return Timetable()
 
 
 @settings

@@ -10,7 +10,6 @@ from lnas.core.errors import InputError, RunError
 from lnas.core.findings import CandidateFindings, Choice, Findings, SupernetFindings, Trial
 from lnas.methods.problem import Problem
 from lnas.methods.screening import Screened, screen
-from lnas.spaces.cut_sizer import CutSizer
 
 DRAWS = 2000
 _NEIGHBOURS = 21
@@ -40,9 +39,9 @@ def _around_alpha(problem: Problem, alpha: np.ndarray) -> Ranking:
         compute = partial(screen, problem, best, alpha.tolist())
         record = problem.store.stage("screen", Screened, compute, depends=alpha, costly=True)
         best, screened = record.architecture, record.candidates
-    if isinstance(sizer, CutSizer):
-        cuts = list(dict.fromkeys([best, *sizer.rivals(alpha.tolist())]))
-        return Ranking(cuts, [-float(place) for place in range(len(cuts))], screened)
+    if rivals := sizer.rivals(alpha.tolist()):
+        ranked = list(dict.fromkeys([best, *rivals]))
+        return Ranking(ranked, [-float(place) for place in range(len(ranked))], screened)
     pool = {space.canonical(best): best}
     if problem.settings.shortlist.size > 1:
         rng = np.random.default_rng([_NEIGHBOURS, problem.settings.seed])
@@ -61,6 +60,8 @@ def _among_candidates(problem: Problem, findings: CandidateFindings) -> Ranking:
         raise RunError(f"All {len(findings.candidates)} candidates diverged. Lower search.learning_rate.")
     # As in PNAS, the earlier levels' smaller cells only serve the surrogate, unless the budget admits nothing else.
     ranked = sorted(filter(problem.sizer.admits, scores), key=lambda cell: (-len(cell.edges), -scores[cell]))
+    if not ranked and scores and problem.space.is_sized:
+        ranked = [max(scores, key=lambda cell: (len(cell.edges), scores[cell]))]  # It is made to fit before it trains.
     if not ranked:
         raise InputError(f"None of the {len(scores)} candidates of this search fits the budget. Search again with it.")
     ranked = [cell for cell in ranked if len(cell.edges) == len(ranked[0].edges)]

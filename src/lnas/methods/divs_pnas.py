@@ -44,6 +44,11 @@ class DivsPnas(CandidateSearch, Pnas):
         super().check(problem)
         self._prefixes(problem)
 
+    def within(self, problem: Problem, queries: int) -> dict[str, Any]:
+        levels = blocks_by_level(problem.space, self.blocks)
+        most = self.queries or len(levels[0]) + self.beam * (len(levels) - 1)
+        return {"queries": max(len(levels), min(most, queries))}
+
     def search(self, problem: Problem) -> CandidateFindings:
         with self.judging(problem, 0) as judge:
 
@@ -64,7 +69,7 @@ class DivsPnas(CandidateSearch, Pnas):
             )
             judge.bar.total = sum(module.quotas())
             _fit(problem, module)
-            baselines = judge(problem.sizer.baselines())
+            baselines = judge(problem.baselines)
         trials = [Trial.read({name: row[name] for name in row if name != "path"}) for row in module.candidates]
         title = self.title if self.diversity.delta else "PNAS"
         return findings_of(problem, trials + baselines).updated(

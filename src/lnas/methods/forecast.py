@@ -1,9 +1,9 @@
-"""An early estimate of how long the whole run will take, from timed steps."""
+"""How long a run's parts will take, from timed steps."""
 
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,73 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from tqdm import tqdm
 
 from lnas.core.errors import TooLargeError
+from lnas.data.base import Split
 from lnas.engine.executor import Executor
 from lnas.methods.problem import Problem
+from lnas.nn.network import Network
+from lnas.nn.supernet import Supernet
 from lnas.report.text import duration
+from lnas.training.recipe import Recipe
+from lnas.training.shapley import Shapley
 
-PROBE_IMAGES, TIMED_STEPS = 32, 4
+PROBE_IMAGES, TIMED_STEPS, ENOUGH_SECONDS = 64, 4, 1.0
+FORWARD = 0.4
+"""The time of an evaluation, as a share of a training step's."""
+TRAINER_SECONDS = 0.002
+"""What Lightning adds to a step."""
+
+
+def image_seconds(problem: Problem, network: Network, train: Split, recipe: Recipe) -> float:
+    """Of training this network, for each image, with its reading and augmentation. The weights are spoilt."""
+    device, rng = problem.cluster.device, np.random.default_rng(0)
+    count = min(PROBE_IMAGES, len(train), recipe.batch_size or problem.data.batch_size)
+    executor = Executor(network.to(device), problem.settings.compile)
+    optimizer = recipe.build_optimizer(network.parameters())
+
+    def step() -> None:
+        loss = executor(train.batch(np.arange(count), device, rng)[0])[0].square().mean()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    with _unnoticed(device), torch.enable_grad():
+        return (_seconds(step) + TRAINER_SECONDS) / count / problem.cluster.world_size
+
+
+def coalition_seconds(problem: Problem, supernet: Supernet, shapley: Shapley) -> float:
+    """Of scoring one coalition on one permutation's images."""
+    device, valid = problem.cluster.device, problem.proxy.valid
+    executor = Executor(supernet.to(device).network, problem.settings.compile)
+    order, present = iter(np.random.default_rng(0).permutation(len(supernet.players))), np.ones(len(supernet.players))
+    with _unnoticed(device), executor.scoring(supernet.gates(), supernet.owners, False) as coalitions:
+        logits = coalitions(valid.batch(np.arange(min(shapley.batch_size, len(valid))), device)[0])
+
+        def remove() -> None:
+            present[next(order, 0)] = 0
+            logits(present).sum().item()
+
+        return _seconds(remove) / problem.cluster.world_size
+
+
+def _seconds(work: Callable[[], None]) -> float:
+    """The mean of a few calls, after one that sets things up."""
+    work()
+    started, calls = time.perf_counter(), 0
+    while calls < TIMED_STEPS and time.perf_counter() < started + ENOUGH_SECONDS:
+        work()
+        calls += 1
+    return (time.perf_counter() - started) / calls
+
+
+@contextmanager
+def _unnoticed(device: torch.device) -> Iterator[None]:
+    with isolate_rng(include_cuda=False), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        yield
 
 
 def announce(problem: Problem, search_seconds: float) -> None:
+    if problem.clock:
+        return
     retraining = 0.0
     if problem.settings.retrain.epochs:
         with suppress(TooLargeError):  # The search's own buffers may leave no room for the timed step.
@@ -33,22 +92,12 @@ def announce(problem: Problem, search_seconds: float) -> None:
 
 
 def _retraining_seconds(problem: Problem) -> float:
-    """From a step of a random architecture at the deployed size."""
-    recipe, sizer, device = problem.retraining, problem.sizer, problem.cluster.device
-    train = problem.splits(recipe)[0]
-    architecture = sizer.derive(np.random.default_rng(0).random(len(problem.space.candidates.edges)).tolist())
-    gpus = [device] if device.type == "cuda" else []
-    count = min(PROBE_IMAGES, len(train), recipe.batch_size or problem.data.batch_size)
-    with isolate_rng(include_cuda=False), torch.random.fork_rng(gpus), torch.enable_grad():
-        network = problem.space.network(architecture, sizer.task, sizer.size_for(architecture)).to(device)
-        executor = Executor(network, problem.settings.compile)
-        for _ in range(2):  # The first step also sets things up.
-            started = time.perf_counter()
-            loss = executor(train.batch(np.arange(count), device)[0])[0].sum()
-            loss.backward()
-            loss.item()
-    images = len(train) * int(recipe.epochs) * problem.settings.shortlist.size
-    return (time.perf_counter() - started) / count * images / problem.cluster.world_size
+    recipe, sizer = problem.retraining, problem.sizer
+    train, architecture = problem.splits(recipe)[0], sizer.typical()
+    with _unnoticed(problem.cluster.device):
+        network = problem.space.network(architecture, sizer.task, sizer.size_for(architecture))
+    trainings = (problem.settings.shortlist.size + bool(problem.stock)) * len(problem.settings.budget.points)
+    return image_seconds(problem, network, train, recipe) * len(train) * int(recipe.epochs) * trainings
 
 
 class Forecast(pl.Callback):

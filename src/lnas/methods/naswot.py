@@ -30,13 +30,15 @@ class Naswot(Search):
     def search(self, problem: Problem) -> CandidateFindings:
         space, proxy, rng = problem.space, problem.proxy, np.random.default_rng(problem.settings.seed)
         images, _ = proxy.train.batch(rng.permutation(len(proxy.train))[: self.batch_size], problem.cluster.device)
-        drawn = [space.sample(rng) for _ in range(self.samples)] + problem.sizer.baselines()
+        drawn = [problem.sizer.filled(space.sample(rng)) for _ in range(self.samples)] + problem.baselines
         admitted = list(filter(problem.sizer.admits, drawn))
         trials = []
         for architecture in admitted or [problem.sizer.derive([0] * len(space.candidates.edges))]:
             torch.manual_seed(problem.settings.seed)
             network = space.network(architecture, proxy.task, space.size).to(images.device)
             trials.append(Trial(architecture=architecture, score=score(network, images)))
+            if problem.clock.left <= 0:
+                break
         return CandidateFindings(candidates=trials)
 
 

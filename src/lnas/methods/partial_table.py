@@ -8,7 +8,7 @@ from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 from lnas.data.table import Table
 from lnas.spaces.base import Block, Node, Space
-from lnas.spaces.budget import Sizer
+from lnas.spaces.sizer import Sizer
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def eligible_blocks(space: Space, node: Node, limit: int | None = None) -> list[
 def check(table: Table, sizer: Sizer) -> None:
     """Refuse a table with nothing to search."""
     if next(_usable(table, sizer), None) is None:
-        reason = "fits the budget" if next(_within(table, sizer.space), None) else "lies in the space as it is set"
+        reason = "fits the budget" if any(map(sizer.space.has, table)) else "lies in the space as it is set"
         raise InputError(
             f"None of the {len(table):,} cells of {table.path} {reason}. "
             "Change budget, space.operations or the number of nodes to suit the table."
@@ -52,7 +52,7 @@ def prefixes(table: Table, sizer: Sizer, levels: list[list[Block]]) -> dict[tupl
     if all(space.assemble(blocks) in table for depth in depths for blocks in product(*levels[:depth])):
         return None
     indices = [{tuple(sorted(block)): index for index, block in enumerate(level)} for level in levels]
-    finished = set(_within(table, space))
+    finished = set(filter(space.has, table))
     starting: dict[tuple[int, ...], list[Architecture]] = {}
     for cell in table:
         found = _blocks(cell)
@@ -81,14 +81,5 @@ def _blocks(cell: Architecture) -> dict[tuple[str, int], Block]:
     return {node: tuple(edges) for node, edges in groupby(cell.edges, lambda edge: edge[:2])}
 
 
-def _within(table: Table, space: Space) -> Iterator[Architecture]:
-    edges = {edge for node in space.nodes for rivals in node.edges() for edge in rivals if space.eligible(node, edge)}
-    for cell in table:
-        if cell.space == space.name and edges.issuperset(cell.edges):
-            blocks = _blocks(cell)
-            if all(node.allows(blocks.get((node.group, node.target), ())) for node in space.nodes):
-                yield cell
-
-
 def _usable(table: Table, sizer: Sizer) -> Iterator[Architecture]:
-    return filter(sizer.admits, _within(table, sizer.space))
+    return filter(sizer.admits, filter(sizer.space.has, table))

@@ -42,7 +42,7 @@ def supernet(problem: Problem, scoring: Shapley | None) -> None:
 def candidate(problem: Problem) -> None:
     if "search" not in problem.store.begun:
         (task, train, *_), space, recipe = problem.proxy, problem.space, problem.settings.search
-        cell = space.derive(_heaviness(problem, task))
+        cell = problem.sizer.typical() if space.is_sized else space.derive(_heaviness(problem, task))
         network = _built(problem, "space", lambda: space.network(cell, task, space.size, recipe.auxiliary_weight > 0))
         _rehearse(problem, network, train, recipe, "search", ranks=1)
 
@@ -86,7 +86,7 @@ def _scoring(problem: Problem, supernet: Supernet, shapley: Shapley) -> int:
 def _heaviness(problem: Problem, task: Task) -> list[float]:
     """The parameters of each candidate edge's operation. On the way, every custom operation takes a step."""
     space, weights = problem.space, defaultdict[str, float](float)
-    if space.inherits:  # Without a preference, a cut fills the budget.
+    if space.is_sized:  # Without a preference, its network fills the budget.
         return [0.0] * len(space.candidates.edges)
     size = Size(space.channels, space.smallest.cells) if space.custom else space.smallest
     network = _built(problem, "space", lambda: space.network(space.candidates, task, size))

@@ -50,12 +50,13 @@ def validate(problem: Problem, model: nn.Module) -> Evaluation | None:
 
 def members(problem: Problem, ranking: Ranking, retrain: Callable[[Architecture, str], Retrained]) -> list[Retrained]:
     """The best architecture, or a shortlist in the order of its selection. `retrain` also gets its stage's name."""
-    numbers = count(1)
+    numbers, size = count(1), problem.settings.shortlist.size
 
     @cache
     def retrained(index: int) -> Retrained:
-        stage = f"retrain-{next(numbers)}" if problem.settings.shortlist.size > 1 else "retrain"
-        return retrain(ranking.architectures[index], stage)
+        number = next(numbers)
+        with problem.clock.limited(1 / max(1, size + 1 - number)):
+            return retrain(ranking.architectures[index], f"retrain-{number}" if size > 1 else "retrain")
 
     return [retrained(index) for index in _select(problem, ranking, lambda index: retrained(index).merit)]
 

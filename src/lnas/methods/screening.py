@@ -12,7 +12,6 @@ from lnas.core.architecture import Architecture
 from lnas.core.findings import Trial
 from lnas.core.records import Record, StoredArchitecture
 from lnas.methods.problem import Problem
-from lnas.spaces.cut_sizer import CutSizer
 from lnas.training.progress import bar
 
 
@@ -25,18 +24,19 @@ class Screened(Record):
 
 
 def screen(problem: Problem, chosen: Architecture, alpha: Sequence[float]) -> Screened:
-    """Trains `chosen` and its rivals. In a pretrained network, those stop elsewhere or take another size of input."""
+    """Trains `chosen` and its rivals. Where an architecture says its size, those differ in what α cannot value."""
     space, sizer, settings = problem.space, problem.sizer, problem.settings.screen
-    if isinstance(sizer, CutSizer):
-        cells, training = sizer.rivals(alpha)[: settings.size], problem.training(settings.epochs, by_loss=True)
-        proxies = sizer.space.cheapened(cells)
+    if cells := sizer.rivals(alpha)[: settings.size]:
+        training = problem.training(settings.epochs, by_loss=True)
     else:
-        cells = proxies = _nearest(problem, chosen, alpha)
+        cells = _nearest(problem, chosen, alpha)
         deep = replace(problem, space=replace(space, cells=sizer.size_for(chosen).cells))
         training = deep.training(settings.epochs)
     with bar("Screen", len(cells), shown=problem.shows_progress) as shown:
-        trials = training(proxies, lambda _: shown.update())
-    trials = [trial.updated(architecture=cell) for trial, cell in zip(trials, cells, strict=True)]
+        trials = training(space.cheapened(cells), lambda _: shown.update())
+    trials = [
+        trial.updated(architecture=cell) for trial, cell in zip(trials, cells, strict=True) if not trial.is_skipped
+    ]
     best = max(trials, key=lambda trial: -math.inf if trial.score is None else trial.score)  # A tie goes by α.
     return Screened(architecture=best.architecture, candidates=trials)
 

@@ -101,6 +101,8 @@ class Export:
     pt2: bool = True
     onnx: bool | Literal["auto"] = "auto"
     """`auto` writes it beside `model.pt2` if the `onnx` extra is installed."""
+    int8: bool = False
+    """Whether `model.onnx` is quantised to 8 bits. Budgets then apply to it."""
     report: bool = True
 
 

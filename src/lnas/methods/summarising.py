@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from lnas.core.errors import InputError
 from lnas.core.findings import CandidateFindings, Findings, SupernetFindings, Trial
 from lnas.core.summary import Evaluation, Score, Summary, oriented, share_score
+from lnas.data.files import printable
 from lnas.methods.inheritance import inheritance
 from lnas.methods.problem import Problem
 from lnas.methods.retraining import Retrained
+from lnas.spaces.budget import COSTS
 from lnas.spaces.pretrained import PretrainedSpace
 from lnas.tasks import objective_of
 
@@ -24,10 +26,13 @@ def of_members(problem: Problem, title: str, members: Sequence[Retrained], kept:
         seed=problem.settings.seed,
         warnings=list(problem.data.warnings),
     )
+    budget = problem.settings.budget
+    if limits := {name: limit for name in (*COSTS, "time") if (limit := getattr(budget, name))}:
+        summary = summary.updated(budget=limits)
     if module := kept[0].module:
         trained, planned = len(module.history), problem.retraining.epochs
         summary = summary.updated(epochs=trained)
-        if planned != "auto" and trained < planned:
+        if planned != "auto" and trained < planned and not budget.time:
             summary = summary.warned(f"A callback ended the retraining after epoch {trained} of {planned}.")
     if problem.settings.shortlist.size == 1:
         return summary
@@ -53,6 +58,7 @@ def with_metrics(summary: Summary, problem: Problem, valid: Evaluation | None, t
         return summary
     return summary.updated(
         measured="retraining",
+        data=_data_text(problem),
         epochs=summary.epochs or problem.retraining.epochs,
         classes=list(task.classes),
         top5=_value(test, "top5"),
@@ -84,8 +90,9 @@ def with_search(summary: Summary, problem: Problem, findings: Findings, screened
 def _with_candidates(summary: Summary, problem: Problem, findings: CandidateFindings) -> Summary:
     trials = {trial.architecture: trial for trial in findings.candidates}
     assert summary.architecture
-    best = trials[summary.architecture]
-    summary = summary.updated(evaluated=list(map(str, trials)))
+    best, summary = trials.get(summary.architecture), summary.updated(evaluated=list(map(str, trials)))
+    if not best:  # It was changed to fit the budget, or is the stock network.
+        return summary.updated(proxy_examples=_examples(findings.candidates))
     if not best.is_metric:
         return summary.updated(score=best.score)
     summary = summary.updated(proxy_examples=best.examples)
@@ -106,6 +113,16 @@ def _with_candidates(summary: Summary, problem: Problem, findings: CandidateFind
         valid=value if summary.metric == objective_of(problem.task).plain_metric else None,
         valid_examples=best.examples,
     )
+
+
+def _data_text(problem: Problem) -> str:
+    task, data, train = problem.task, problem.data, problem.splits(problem.retraining)[0]
+    name = path.name if (path := getattr(data, "path", None)) and hasattr(path, "name") else type(data).__name__
+    outputs = {"single_label": "classes", "multi_label": "labels", "regression": "targets"}[task.kind]
+    if data.modality != "images":
+        return f"{name}, with {len(task.classes):,} {outputs}"
+    images = "{:,} training images of {} × {}".format(len(train), *task.shape[1:])
+    return printable(f"{name}: {images}, with {len(task.classes):,} {outputs}")
 
 
 def _value(evaluation: Evaluation | None, metric: str) -> float | None:

@@ -6,13 +6,13 @@ from functools import partial
 
 import pytorch_lightning as pl
 
-from lnas.core.architecture import NONE
+from lnas.core.clock import Timetable
 from lnas.core.errors import InputError, RunError
 from lnas.core.findings import SupernetFindings, Update
 from lnas.core.settings import Count, Fraction, settings
 from lnas.core.shapley import check_enumerable
 from lnas.data.views import Sample
-from lnas.methods import rehearsal
+from lnas.methods import forecast, rehearsal
 from lnas.methods.base import Search
 from lnas.methods.forecast import Forecast
 from lnas.methods.problem import Problem
@@ -29,6 +29,8 @@ WATCHED = 1024
 SURVIVING, COALITION_COST, CANDIDATE_COST = 0.9, 0.08, 0.5
 """For the forecast alone: the usual share of removals before truncation, and what a scored image and a derived cell
 cost beside the supernet's weight step."""
+WEIGHTS_SHARE, FEWEST_PERMUTATIONS = 0.65, 2
+"""Of a search's time under `budget.time`. Scoring gets the rest, and a screen as much as both."""
 
 
 class SupernetSearch(Search):
@@ -41,7 +43,7 @@ class SupernetSearch(Search):
         seed_torch(settings.seed)
         module = SupernetModule(problem.space, proxy.task, settings.search, settings.seed, settings.compile)
         update = self.update(problem)
-        callbacks = [update, *self._progress(problem, update)]
+        callbacks = [*problem.paces(WEIGHTS_SHARE * _share(problem)), update, *self._progress(problem, update)]
         arguments = settings.trainer | {"max_epochs": epochs}
         watched = None if problem.space.inherits else Sample(proxy.valid, WATCHED)
         problem.fitter.fit("search", module, proxy.train, watched, callbacks, problem.space, **arguments)
@@ -118,6 +120,16 @@ class ShapleyNas(SupernetSearch, Shapley):
         self._scheduled(problem).warmup(self.epochs(problem))
         super().check(problem)
 
+    def haste(self, problem: Problem, seconds: float) -> Timetable:
+        supernet = problem.space.supernet(problem.proxy.task)
+        players, coalition = len(supernet.players), forecast.coalition_seconds(problem, supernet, self)
+        if self.sampling == "exact":
+            return Timetable(least=2**players * coalition)
+        order = max(1, players * self.reach) * coalition
+        affordable = int((1 - WEIGHTS_SHARE) * _share(problem) * seconds / order)
+        permutations = min(self.permutations, max(FEWEST_PERMUTATIONS, affordable))
+        return Timetable(method={"permutations": permutations}, least=permutations * order)
+
     def scoring_images(self, problem: Problem) -> float:
         players, epochs = _players(problem), self.epochs(problem)
         removals = players * min(self.reach, SURVIVING if self.threshold else 1)
@@ -150,4 +162,9 @@ class FirstOrderDarts(SupernetSearch, Darts):
 
 
 def _players(problem: Problem) -> int:
-    return sum(edge.operation != NONE for edge in problem.space.candidates.edges)
+    return len(problem.space.player_edges)
+
+
+def _share(problem: Problem) -> float:
+    """Of the search's time, for the supernet."""
+    return 0.5 if problem.settings.screen.size > 1 else 1.0

@@ -129,6 +129,11 @@ class GlobalPool(nn.Module):
         return x.mean((2, 3))
 
 
+class GlobalMaximum(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax((2, 3))
+
+
 def linear_head(width: int, task: Task, dropout: float = 0.0) -> nn.Module:
     return nn.Sequential(GlobalPool(), nn.Dropout(dropout), nn.Linear(width, len(task.classes)))
 

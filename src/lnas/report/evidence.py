@@ -47,4 +47,6 @@ def choices(findings: SupernetFindings) -> list[Rivals]:
     values, stderr = findings.shapley_values() or (np.zeros(len(edges)), np.full(len(edges), np.inf))
     pairs = groupby(range(len(edges)), lambda index: edges[index][:3])
     ranked = (sorted(indices, key=lambda index: -alpha[index]) for _, indices in pairs)
-    return [Rivals([edges[i] for i in at], at, values[at], stderr[at]) for at in ranked if len(at) > 1]
+    # A choice that the supernet does not make, such as a stage's width, keeps its α at zero.
+    made = (at for at in ranked if len(at) > 1 and (any(alpha[i] for i in at) or not any(alpha)))
+    return [Rivals([edges[i] for i in at], at, values[at], stderr[at]) for at in made]

@@ -14,6 +14,7 @@ from lnas.report.evidence import Rivals
 
 Rows = list[dict[str, Any]]
 LABELLED_CLASSES, PER_ROW = 30, 14
+DOMINANT = 20
 
 
 def panels(count: int, columns: int = 3) -> tuple[Figure, Any]:
@@ -40,6 +41,10 @@ def _strips(choices: list[Rivals], label: str) -> tuple[Figure, list[tuple[Any, 
 
 def shapley_values(choices: list[Rivals], palette: dict[str, str]) -> Figure:
     figure, strips = _strips(choices, "Shapley value φ")
+    sizes = np.abs(np.concatenate([choice.values for choice in choices]))
+    # One edge that the network cannot do without would otherwise flatten all the others.
+    if sizes.max() > DOMINANT * (usual := np.median(sizes[sizes > 0]) if sizes.any() else np.inf):
+        strips[0][0].set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(usual)))
     for axes, some in strips:
         width = 0.86 / max(len(choice.edges) for choice in some)
         places = np.concatenate([at - 0.43 + width * (np.arange(len(c.edges)) + 0.5) for at, c in enumerate(some)])

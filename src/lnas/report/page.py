@@ -6,15 +6,26 @@ import io
 import math
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.findings import CandidateFindings, Findings, SupernetFindings, Trial
-from lnas.core.summary import HALVES, Part, Summary, share_score
+from lnas.core.summary import HALVES, Mistakes, Part, Summary, share_score
+from lnas.report import decision
 from lnas.report.evidence import Rivals, choices
-from lnas.report.text import cell_text, facts, interval_text, metric_title, metrics_table
+from lnas.report.text import (
+    cell_text,
+    estimate_text,
+    facts,
+    front_table,
+    interval_text,
+    metric_title,
+    metrics_table,
+    stages_table,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,13 +61,28 @@ def write(folder: Path, summary: Summary) -> None:
     path = folder / "search.json"
     findings = Findings.read(storage.read_json(path)) if path.exists() else Findings()
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        pictures = [
-            (caption, save(figure, folder / "figures" / name))
+        pictures = {
+            name: (caption, save(figure, folder / "figures" / name))
             for name, caption, figure in _figures(folder, summary, findings)
-        ]
+        }
+    mistakes = folder / "mistakes.json"
     template = jinja2.Template(Path(__file__).with_name("page.html.jinja").read_text("utf-8"), autoescape=True)
-    tables = summary.tables | dict(_tables(summary, findings))
-    page = template.render(result=summary, facts=facts(summary), pictures=pictures, tables=tables, cell=cell_text)
+    page = template.render(
+        result=summary,
+        score=decision.score(summary),
+        baselines=list(decision.baselines(summary)),
+        costs=decision.costs(summary),
+        front=front_table(summary.front or [], summary.metric),
+        front_picture=pictures.pop("front", None),
+        recalls=decision.recalls(summary),
+        mistakes=Mistakes.read(storage.read_json(mistakes)) if mistakes.exists() else None,
+        loading=decision.loading(folder),
+        facts=facts(summary),
+        pictures=pictures.values(),
+        stages=stages_table(summary),
+        tables=summary.tables | dict(_tables(summary, findings)),
+        cell=cell_text,
+    )
     storage.write(folder / "report.html", page)
 
 
@@ -66,6 +92,9 @@ def _figures(folder: Path, summary: Summary, findings: Findings) -> Iterator[tup
     yield from study_figures.of_study(summary)
     if not (architecture := summary.architecture):
         return
+    if summary.front and all(point.valid for point in summary.front):
+        caption = "Each budget's model, with 95 % intervals"
+        yield "front", caption, study_figures.front(summary.front, metric_title(summary.metric))
     if summary.pretrained:
         caption = "What each part of the pretrained network was worth, with one standard error, and what was kept"
         yield "parts", caption, figures.parts(summary.pretrained.parts)
@@ -87,11 +116,13 @@ def _figures(folder: Path, summary: Summary, findings: Findings) -> Iterator[tup
 def _cell_figures(architecture: Architecture, findings: Findings) -> Iterator[tuple[str, str, "Figure"]]:
     from lnas.report import drawing, figures
 
-    searched = findings.edges if isinstance(findings, SupernetFindings) else []
-    palette = drawing.colours([edge.operation for edge in [*architecture.edges, *searched]])
+    edges = choices(findings) if isinstance(findings, SupernetFindings) else []
+    drawn = () if architecture.space == "device" else architecture.edges  # Its stages are a table.
+    palette = drawing.colours([edge.operation for edge in chain(drawn, *(rivals.edges for rivals in edges))])
     caption = "The architecture. Grey nodes are inputs, and every other node sums its edges"
-    yield "cells", caption, drawing.cells(architecture, palette)
-    if isinstance(findings, SupernetFindings) and findings.updates and (edges := choices(findings)):
+    if drawn:
+        yield "cells", caption, drawing.cells(architecture, palette)
+    if isinstance(findings, SupernetFindings) and findings.updates and edges:
         if findings.shapley_values():
             caption = "Shapley values, averaged over the updates, with one standard error. Each edge's winner is first"
             yield "shapley", caption, figures.shapley_values(edges, palette)
@@ -101,6 +132,8 @@ def _cell_figures(architecture: Architecture, findings: Findings) -> Iterator[tu
 
 def _tables(summary: Summary, findings: Findings) -> Iterator[tuple[str, Rows]]:
     yield "Metrics", metrics_table(summary.metrics)
+    if summary.int8:
+        yield "Metrics in 8 bits", metrics_table(summary.int8.metrics)
     if summary.shortlist:
         rows = [member.dump() for member in summary.shortlist]
         yield "Shortlist", _with_intervals(rows, "valid", summary.metric, summary.valid_examples)
@@ -140,8 +173,7 @@ def _cut(trial: Trial) -> dict[str, Any]:
 def _part(part: Part) -> dict[str, Any]:
     row: dict[str, Any] = {"part": part.name, "units": part.units, "kept": part.kept}
     for half in HALVES:
-        numbers = (f"{number:.4f}" for number in part.worth.get(half, ()) if number is not None)
-        row[f"φ of the {half}"] = "\u00a0±\u00a0".join(numbers)
+        row[f"φ of the {half}"] = estimate_text(*part.worth[half]) if half in part.worth else ""
     return row
 
 
@@ -164,6 +196,6 @@ def _edge(rivals: Rivals, architecture: Architecture, has_values: bool) -> dict[
     row = {"edge": rivals.title.replace(" ", "\u00a0"), "winner": winner.operation, "runner-up": runner_up.operation}
     if has_values:
         for place, name in enumerate(("winner's φ", "runner-up's φ")):
-            row[name] = f"{rivals.values[place]:.4f}\u00a0±\u00a0{rivals.stderr[place]:.4f}"
+            row[name] = estimate_text(rivals.values[place], rivals.stderr[place])
         row["ties with"] = ", ".join(rivals.ties)
     return row | {"in the cell": ", ".join(edge.operation for edge in rivals.edges if edge in architecture.edges)}

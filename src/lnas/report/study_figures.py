@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from lnas.core.statistics import interval
-from lnas.core.summary import Summary
+from lnas.core.summary import Point, Summary
 from lnas.report.figures import Rows, panels
 from lnas.report.text import metric_title
+
+MARKERS = "osD^vPX*"
+LEAST_RANGE = 0.05
+"""Of a sweep's axis, as a share of its values, so that differences of a tenth of a point do not fill it."""
 
 
 def of_study(summary: Summary) -> Iterator[tuple[str, str, Figure]]:
@@ -86,22 +91,55 @@ def _frequencies(pooled: dict[str, list[np.ndarray]]) -> Figure:
     return figure
 
 
+def front(points: list[Point], metric: str) -> Figure:
+    """The score against each cost. The validation scores choose, and the test's are beside them."""
+    scales = {"latency_ms": ("Latency, ms", 1), "bytes": ("model.onnx, kB", 1e3), "params": ("Parameters, k", 1e3)}
+    scales = {field: scale for field, scale in scales.items() if all(getattr(point, field) for point in points)}
+    figure, grid = panels(len(scales))
+    for axes, (field, (label, unit)) in zip(grid, scales.items(), strict=True):
+        ordered = sorted(points, key=lambda point: getattr(point, field))
+        costs = np.array([getattr(point, field) for point in ordered]) / unit
+        for split, name, style, aside in (("valid", "validation", "s:", 0.98), ("test", "test", "o-", 1.0)):
+            if all(scores := [getattr(point, split) for point in ordered]):
+                values = np.array([score["value"] for score in scores])
+                ends = np.array([score["interval"] or [score["value"]] * 2 for score in scores])
+                axes.errorbar(costs * aside, values, np.abs(ends.T - values), fmt=style, capsize=3, ms=4, label=name)
+        chosen = next(cost for cost, point in zip(costs, ordered, strict=True) if point.is_recommended)
+        axes.axvline(chosen, color="C2", alpha=0.18, linewidth=16, zorder=0, label="recommended")
+        axes.set(xscale="log", xlabel=label, ylabel=metric[0].upper() + metric[1:])
+        axes.margins(x=0.15)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5, 7)), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
 def sweep(rows: Rows, swept: list[str], measures: list[str]) -> Figure:
     """One panel for each measure along the first swept setting, with a line for each value of the others.
 
-    Seeds are averaged. δ goes along the axis if it was swept, as in Figure 7.
+    A point is the mean over seeds, with its 95 % interval. δ goes along the axis if it was swept, as in Figure 7.
     """
     settings = sorted([name for name in swept if name != "seed"] or swept, key=lambda name: name != "diversity.delta")
+    ticks = list(dict.fromkeys(str(row[settings[0]] if settings else row["job"]) for row in rows))
     figure, grid = panels(len(measures), 2)
     for axes, measure in zip(grid, measures, strict=True):
-        lines: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        lines: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             if row.get(measure) is not None:
                 label = ", ".join(f"{name.rpartition('.')[2]}={row[name]}" for name in settings[1:])
-                lines[label][str(row[settings[0]] if settings else row["job"])].append(row[measure])
-        for label, points in lines.items():
-            axes.plot(list(points), [np.mean(values) for values in points.values()], "o-", label=label)
-        axes.set(xlabel=settings[0] if settings else "job", ylabel=measure)
+                lines[label][ticks.index(str(row[settings[0]] if settings else row["job"]))].append(row[measure])
+        for number, (label, points) in enumerate(lines.items()):
+            # Lines that coincide stand a little apart, each with its own mark.
+            aside = (number - (len(lines) - 1) / 2) * min(0.06, 0.5 / len(lines))
+            places = sorted(points)
+            means, halves = np.array([interval(points[place]) for place in places], float).T
+            style = MARKERS[number % len(MARKERS)] + "-"
+            axes.errorbar(np.add(places, aside), means, halves, fmt=style, capsize=3, markersize=4, label=label)
+        low, high = axes.get_ylim()
+        spare = max(0, LEAST_RANGE * abs(high) - (high - low)) / 2
+        axes.set(xlabel=settings[0] if settings else "job", ylabel=measure, ylim=(low - spare, high + spare))
+        axes.set_xticks(range(len(ticks)), ticks)
+        axes.ticklabel_format(axis="y", useOffset=False)
     if len(settings) > 1:
         grid[0].legend(fontsize=8)
     return figure

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lnas.core.statistics import interval
-from lnas.core.summary import ERRORS, Score, Summary
+from lnas.core.summary import ERRORS, Point, Score, Summary
+from lnas.core.units import bytes_text, latency_text
 
 _TITLES = {"auc": "AUC", "f1": "F1", "mae": "MAE", "r2": "R²", "rmse": "RMSE", "top5": "top-5 accuracy"}
 _FRACTIONS = ("auc", "r2")
@@ -26,8 +27,10 @@ def duration(seconds: float) -> str:
 def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int | float):
-        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
     return "" if value is None else str(value)
 
 
@@ -57,6 +60,14 @@ def mean_text(metric: str, values: np.ndarray) -> str:
     return " ± ".join(value_text(metric, number) for number in interval(values) if number is not None)
 
 
+def estimate_text(value: float, error: float | None) -> str:
+    """To two digits of the standard error, however small both are."""
+    scale = error if error and math.isfinite(error) else abs(value) / 10
+    decimals = min(max(1 - math.floor(math.log10(scale)), 0), 9) if scale else 0
+    known = [value, error] if error is not None and math.isfinite(error) else [value]
+    return "\u00a0±\u00a0".join(f"{number:.{decimals}f}" for number in known)
+
+
 def interval_text(metric: str, score: Score | None) -> str | None:
     if not (score and score["interval"]):
         return None
@@ -78,6 +89,40 @@ def metrics_table(metrics: Mapping[str, Mapping[str, Score]]) -> list[dict[str, 
     ]
 
 
+def front_table(front: Sequence[Point], metric: str) -> list[dict[str, Any]]:
+    return [
+        {
+            "folder": point.folder,
+            "latency": point.latency_ms and latency_text(point.latency_ms),
+            "model.onnx": point.bytes and bytes_text(point.bytes),
+            "parameters": point.params,
+            "validation": point.valid and score_text(metric, point.valid),
+            "test": point.test and score_text(metric, point.test),
+            "recommended": point.is_recommended,
+        }
+        for point in front
+    ]
+
+
+def stages_table(summary: Summary) -> list[dict[str, str]]:
+    """An architecture of the device space, which reads badly as a list of nodes."""
+    if not (summary.architecture and _is_device(summary)):
+        return []
+    shrink, stem, head, *rest = (edge.operation for edge in summary.architecture.edges)
+    widths, layers = [width.removeprefix("c") for width in rest[:3]], np.reshape(rest[3:], (3, -1))
+    factor = int(shrink.removeprefix("shrink"))
+    rows = [
+        ("input", f"averaged over {factor} × {factor}" if factor > 1 else "as it is", ""),
+        ("stem", stem, widths[0]),
+    ]
+    rows += [(f"stage {at + 1}", ", ".join(own[own != "skip"]), widths[at]) for at, own in enumerate(layers)]
+    return [dict(zip(("part", "layers", "width"), row, strict=True)) for row in [*rows, ("head", head, "")] if row[1]]
+
+
+def _is_device(summary: Summary) -> bool:
+    return bool(summary.architecture and summary.architecture.space == "device")
+
+
 def facts(summary: Summary) -> dict[str, str]:
     shown = {}
     source = "" if summary.measured in ("retraining", None) else f", from {summary.measured}"
@@ -87,6 +132,13 @@ def facts(summary: Summary) -> dict[str, str]:
             if metric in scores:
                 name = title if summary.metric == "accuracy" else f"{title} {metric_title(metric)}"
                 shown[name + source] = score_text(metric, scores[metric])
+    if summary.int8 and (quantised := summary.deployed("test") or summary.deployed("valid")):
+        shown["Test in 8 bits" if summary.deployed("test") else "In 8 bits"] = score_text(summary.metric, quantised)
+    if summary.stock and summary.searched and None not in (summary.stock.valid, summary.searched.valid):
+        plain, found = (value_text(summary.metric, each.valid or 0) for each in (summary.stock, summary.searched))
+        shown["Stock ResNet"] = f"{'ships' if summary.stock.kept else 'lost'}, validating at {plain} against {found}"
+    if summary.latency_ms and summary.bytes:
+        shown |= {"Latency": latency_text(summary.latency_ms), "model.onnx": bytes_text(summary.bytes)}
     if summary.score is not None:
         shown["The search's own score"] = cell_text(summary.score)
     if summary.params is not None:
@@ -95,7 +147,7 @@ def facts(summary: Summary) -> dict[str, str]:
         shown["Weights"] = f"{cut.model}, from {cut.source}"
         shown |= {"Licence": cut.licence} if cut.licence else {}
         shown |= {"Input": "{} × {}".format(*cut.sides), "Stops": cut.stop}
-    elif summary.params is not None:
+    elif summary.params is not None and not _is_device(summary):
         shown["Channels × cells"] = f"{summary.channels} × {summary.cells}"
     if (votes := sum(member.kept for member in summary.shortlist or [])) > 1:
         shown["Ensemble"] = f"{votes} models vote"
@@ -121,6 +173,8 @@ def summary_text(summary: Summary, folder: Path) -> str:
             f"  {part.name} keeps {part.kept} of {part.units}" for part in parts[: last + 1] if part.kept < part.units
         ]
         lines += [""]
+    elif stages := stages_table(summary):
+        lines += [table(stages), "", str(summary.architecture), ""]
     elif summary.architecture:
         for (group, target), edges in groupby(summary.architecture.edges, lambda edge: edge[:2]):
             lines.append(f"  {group} {target} = " + " + ".join(f"{edge.operation}({edge.source})" for edge in edges))
@@ -130,5 +184,6 @@ def summary_text(summary: Summary, folder: Path) -> str:
         shown["Report"] = str(folder / "report.html")
     lines += [f"{name:{max(map(len, shown))}}  {value}" for name, value in shown.items()]
     lines += [f"\n{title}\n{table(rows)}" for title, rows in summary.tables.items() if rows]
+    lines += [f"\n{table(front_table(summary.front, summary.metric))}"] if summary.front else []
     lines += [f"Warning: {warning}" for warning in summary.warnings]
     return "\n".join([*lines, summary.conclusion]).rstrip()

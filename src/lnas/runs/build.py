@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -13,17 +14,19 @@ import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lnas.core import storage, targets
+from lnas.core.clock import Clock
 from lnas.core.distance import Diversity
 from lnas.core.errors import InputError
 from lnas.core.settings import STRICT, field_names, refusing, require_known
 from lnas.core.targets import OPAQUE, TARGET
 from lnas.data.adapter import adapt
+from lnas.data.images import ImageData
 from lnas.data.table import Table
 from lnas.methods.base import Given, Search
 from lnas.methods.evolution import RandomSearch
 from lnas.methods.problem import Problem
 from lnas.methods.settings import Pnas, Settings
-from lnas.runs.config import CONFIG, Config, at, load
+from lnas.runs.config import Config, at, load, run_of
 from lnas.runs.request import Request
 from lnas.serving.model import Served
 from lnas.spaces.base import Space
@@ -31,6 +34,7 @@ from lnas.studies.base import Study
 from lnas.training.cluster import Cluster
 from lnas.training.fitting import RESERVED
 from lnas.training.logs import without_notices
+from lnas.training.origin import KEPT, Origin
 from lnas.training.shapley import Shapley
 from lnas.training.store import Store
 from lnas.training.supernet import Darts
@@ -41,7 +45,8 @@ METHOD_SECTIONS = {"shapley": Shapley, "darts": Darts, "pnas": Pnas, "diversity"
 _SHARED = {"diversity": "diversity", "queries": "evaluator.queries", "proxy_epochs": "pnas.proxy_epochs"}
 _SHARED |= {"architecture": "architecture"}
 _OBJECTS = ("data", "space", "method", "callbacks", "logger")
-_SPACES = {"images": "darts, nb201, mobilenet, pnas, dense or pretrained", "graphs": "gnn"}
+_STARTS = ("resume", "reuse", "finetune")
+_SPACES = {"images": "darts, nb201, mobilenet, pnas, dense, device or pretrained", "graphs": "gnn"}
 _DATA = {"images": "digits, cifar10, cifar100, imagenet, imagenet16, folder or npz", "graphs": "cora or ppi"}
 
 
@@ -59,6 +64,11 @@ def prepare(request: Request) -> tuple[Search | Study, Problem]:
         data.continue_from(storage.read_json(earlier / "run.json")["data"])
         space = space.kept_in(earlier)
     data = data.up_to(space.largest_side)
+    if origin := _origin(request, earlier):
+        if not isinstance(data, ImageData):
+            raise InputError("finetune= is for images.")
+        data = data.for_model(origin.preprocessing.shape, origin.seen)
+        space = space if earlier else space.kept_in(run_of(origin.folder))
     watchers = Watchers(objects["callbacks"], objects["logger"], request.config)
     table = _table(settings, space.name)
     reads_data = method.needs_data or settings.evaluator.kind != "table" or settings.retrain.epochs != 0
@@ -74,7 +84,13 @@ def prepare(request: Request) -> tuple[Search | Study, Problem]:
         exports_again=request.exports and cluster.broadcast((folder / "result.json").exists()),
     )
     watchers.check(folder)
-    return method, Problem(data, space, settings, store, table, watchers, reads_data)
+    clock = Clock(request.started + (settings.budget.time or math.inf))
+    return method, Problem(data, space, settings, store, table, watchers, reads_data, clock, origin=origin)
+
+
+def _origin(request: Request, earlier: Path | None) -> Origin | None:
+    source = request.config.get("finetune")
+    return Origin(earlier / KEPT if earlier else Path(source)) if source else None
 
 
 def objects_of(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +112,7 @@ def objects_of(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def settings_of(config: Config) -> Settings:
     names = field_names(Settings)
-    require_known(config, [*names, *_OBJECTS, *METHOD_SECTIONS, "architecture", "choices", "resume", "reuse"])
+    require_known(config, [*names, *_OBJECTS, *METHOD_SECTIONS, "architecture", "choices", *_STARTS])
     for name, kind in METHOD_SECTIONS.items():  # A wrong one is refused even if this run's method does not read it.
         _checked(kind, config.get(name, {}), name)
     values = {name: config[name] for name in names if name in config}
@@ -119,13 +135,11 @@ def checked_settings(values: Config) -> Settings:
 
 
 def served(folder: Path, given: Mapping[str, Any]) -> Served:
-    """A part of a study has its settings in the study's folder."""
     if not (folder / "model.json").exists():
         raise InputError(
             f"{folder} holds no model. Give a finished run that retrained on images, or for a study one of its parts."
         )
-    places = (folder, *folder.absolute().parents[:2])
-    config = load(run := next((path for path in places if (path / CONFIG).exists()), folder))
+    config = load(run := run_of(folder))
     space = (given.get("space") or section(config, "space")).kept_in(run)
     return Served(folder, space, partial(_data_of, config, given, space.largest_side))
 

@@ -16,6 +16,8 @@ Config = dict[str, Any]
 
 CONFIG = "config.yaml"
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "precision")
+FOR_A_DEVICE = ("latency", "bytes", "time")
+"""The budgets under which the default space is `device`."""
 _OWN_NAMES = {"enable_progress_bar": "progress", "callbacks": "callbacks", "logger": "logger"}
 
 
@@ -35,6 +37,11 @@ def load(folder: Path) -> Config:
     version = config.pop("format", None) if isinstance(config, dict) else None
     storage.check_format(path, version, migration.FORMAT)
     return migration.migrate(config, version)
+
+
+def run_of(folder: Path) -> Path:
+    """A part of a study, or one of several budgets, has its settings in the whole run's folder."""
+    return next((path for path in (folder, *folder.absolute().parents[:2]) if (path / CONFIG).exists()), folder)
 
 
 def home(key: str) -> str:

@@ -9,17 +9,19 @@ from filelock import FileLock, Timeout
 
 from lnas.core import storage
 from lnas.core.errors import InputError
+from lnas.data.base import digest
 from lnas.methods.problem import Problem
 from lnas.runs.config import CONFIG, save
 from lnas.runs.request import Request
 from lnas.spaces.sources import KEPT
+from lnas.training import origin
 from lnas.training.store import Store
 
 log = logging.getLogger(__name__)
 
 OURS = [CONFIG, "run.json", "result.json", "architecture.json", "search.json", "test.json", "plan.json", "report.html"]
 OURS += ["screen.json", "checkpoints", "metrics", "candidates", "figures", "model.pt2", "model.onnx", "model.json"]
-OURS += [KEPT]
+OURS += [KEPT, origin.KEPT, origin.SEEN, "model.float.onnx", "mistakes.json", "timings", "budget-1"]
 
 
 @contextmanager
@@ -57,6 +59,8 @@ def record(request: Request, problem: Problem) -> None:
             "table": problem.table.fingerprint() if problem.table and problem.looks_up else None,
             "module": problem.space.fingerprint(),
         }
+        if problem.latencies is not None and not request.source:
+            inputs["table of latencies"] = digest(problem.latencies)
         if earlier := folder if request.resumes else request.source:
             _require_unchanged(inputs, earlier)
         if request.source and not request.resumes:
@@ -64,6 +68,11 @@ def record(request: Request, problem: Problem) -> None:
         if not request.resumes:
             storage.write_json(folder / "run.json", inputs)
         problem.space.keep(folder)
+        if problem.origin:
+            problem.origin.keep(folder)
+        for name, record in (("tariff", problem.tariff), ("timetable", problem.timetable)):
+            if record.model_fields_set:
+                storage.write_json(folder / "timings" / f"{name}.json", record.dump())
         save(request.config, folder)
     problem.cluster.broadcast(None)  # No rank starts before the record is there.
     log.info(f"Writing to {folder}")

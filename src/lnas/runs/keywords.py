@@ -4,8 +4,11 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Mapping, Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from lnas.core import targets
 from lnas.core.architecture import Architecture
@@ -16,9 +19,11 @@ from lnas.data.base import Data
 from lnas.data.folder import Folder
 from lnas.data.sources import as_data
 from lnas.methods.base import Given
+from lnas.methods.candidates import CandidateSearch
 from lnas.methods.settings import Settings
 from lnas.runs import build
-from lnas.runs.config import Config, home, rehomed
+from lnas.runs.config import FOR_A_DEVICE, Config, home, rehomed
+from lnas.training.shapley import Shapley
 
 SMALL = {"channels": 8, "cells": 6}
 SPACES: dict[str, dict[str, Any]] = {
@@ -29,17 +34,10 @@ SPACES: dict[str, dict[str, Any]] = {
     "gnn": {TARGET: "lnas.spaces.gnn.GraphSpace", **SMALL},
     "pnas": {TARGET: "lnas.spaces.pnas.PnasSpace", "blocks": 3, **SMALL},
     "dense": {TARGET: "lnas.spaces.dense.DenseSpace", "blocks": 3, **SMALL},
+    "device": {TARGET: "lnas.spaces.device.DeviceSpace"},
     "pretrained": {TARGET: "lnas.spaces.pretrained.PretrainedSpace"},
 }
-_FINE_TUNING = {"learning_rate": 0.003, "batch_size": 32, "valid_fraction": 0.1}
-PRETRAINED: Config = {
-    "trainer": {"limit_train_batches": 4, "limit_val_batches": 16},
-    "search": _FINE_TUNING | {"learning_rate": 0.0003, "image_size": None},
-    "screen": {"size": 6},
-    "retrain": _FINE_TUNING | {"ramp_share": 0.15, "clip": 0.0},
-}
-"""What the defaults become in a pretrained network, as in conf/proxy/quickstart_pretrained.yaml."""
-PRETRAINED_SHAPLEY = {"permutations": 64, "batch_size": 8, "reach": 0.1, "masking": 0.0}
+_SETTINGS_BY_SPACE = ("trainer", "search", "screen", "retrain")
 METHODS = {
     "shapley": "lnas.methods.supernet_search.ShapleyNas",
     "darts": "lnas.methods.supernet_search.FirstOrderDarts",
@@ -61,18 +59,23 @@ def objects_of(
         if architecture is None or isinstance(architecture, Architecture)
         else Architecture.load(architecture)
     )
-    space = space or (chosen and chosen.space)
-    if inherits := getattr(space, "inherits", str(space).lower() == "pretrained"):
-        values |= {name: own | values.get(name, {}) for name, own in PRETRAINED.items() if _is_dict(values, name)}
+    budget = values.get("budget")
+    is_for_device = isinstance(budget, dict) and any(budget.get(name) for name in FOR_A_DEVICE)
+    space = space or (chosen and chosen.space) or ("device" if is_for_device else None)
+    usual = _usual_in(str(getattr(space, "name", space)).lower())
+    sections = {name: own for name, own in usual.items() if name in _SETTINGS_BY_SPACE and _is_dict(values, name)}
+    values |= {name: own | values.get(name, {}) for name, own in sections.items()}
     objects = {"callbacks": values.pop("callbacks"), "logger": values.pop("logger"), "settings": _settings(values)}
     objects["data"] = as_data(data)
     if chosen:
         if method is not None:
             raise InputError("`architecture` skips the search, so it takes no `method`.")
         method = Given(architecture=str(chosen))
-    objects["method"] = _method("shapley" if method is None else method, inherits)
-    usual = "darts" if objects["data"].modality == "images" else "gnn"
-    return objects | {"space": _space(usual if space is None else space, objects["method"])}
+    elif method is None:
+        method = "divs_evolution" if str(getattr(space, "name", space)).lower() == "device" else "shapley"
+    objects["method"] = _method(method, usual)
+    space = space or ("darts" if objects["data"].modality == "images" else "gnn")
+    return objects | {"space": _space(space, objects["method"])}
 
 
 def config_of(objects: Mapping[str, Any]) -> Config:
@@ -131,11 +134,24 @@ def _is_dict(values: Config, name: str) -> bool:
     return isinstance(values.get(name, {}), dict)
 
 
-def _method(method: Any, inherits: bool) -> Any:
+def _usual_in(space: str) -> Config:
+    """What the default recipe becomes in a space whose architectures say their own size."""
+    if space not in ("device", "pretrained"):
+        return {}
+    return dict(yaml.safe_load((files("lnas.conf") / "proxy" / f"quickstart_{space}.yaml").read_bytes()))
+
+
+def _method(method: Any, usual: Config) -> Any:
     if not isinstance(method, str):
         return method
-    name = _known("method", method, METHODS)
-    return targets.instantiate({TARGET: METHODS[name]} | (PRETRAINED_SHAPLEY if inherits and name == "shapley" else {}))
+    description = {TARGET: METHODS[_known("method", method, METHODS)]}
+    return targets.instantiate(description | _own(targets.locate(description), usual))
+
+
+def _own(method: type, usual: Config) -> Config:
+    if issubclass(method, Shapley):
+        return dict(usual.get("shapley", {}))
+    return dict(usual.get("evaluator", {})) if issubclass(method, CandidateSearch) else {}
 
 
 def _space(space: Any, method: Any) -> Any:

@@ -46,6 +46,8 @@ def require_obeyed(request: Request, method: Method, problem: Problem) -> None:
         raise InputError(UNSUITED)
     if isinstance(method, Study) and problem.space.inherits:
         raise InputError("A study trains its networks from scratch, so it cannot run in space=pretrained.")
+    if isinstance(method, Study) and (problem.settings.budget.time or problem.settings.budget.listed):
+        raise InputError("A study compares equal efforts at one budget, so it takes neither budget.time nor a list.")
     is_new = not (request.resumes or request.source)
     asked = [(key, why) for key, why in _unobeyed(method, problem) if is_new or key in request.typed]
     # An experiment holds settings for its own method, and stays usable with any other.
@@ -87,21 +89,26 @@ def _unobeyed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
                 name for name in ("cutout", "jitter", "auxiliary_weight") if getattr(getattr(settings, section), name)
             ]
             yield from ((f"{section}.{name}", "it is for images") for name in names)
-    if problem.space.inherits:
+    if problem.space.is_sized:
         for section in ("search", "retrain"):
             names = [name for name in ("auxiliary_weight", "drop_path") if getattr(getattr(settings, section), name)]
-            yield from ((f"{section}.{name}", "it is for cells, and not for a pretrained network") for name in names)
+            yield from ((f"{section}.{name}", f"it is not for space={problem.space.name}") for name in names)
     if problem.looks_up and not method.needs_data and settings.metric not in ("auto", "accuracy"):
         yield "metric", "a table holds only accuracies"
     if settings.export.onnx is True and (why := _no_export(method, problem)):
         yield "export.onnx", why
+    if settings.export.int8 and not settings.budget.is_measured and (why := _no_export(method, problem)):
+        yield "export.int8", why
+    if settings.export.int8 and settings.export.onnx is False:
+        yield "export.int8", "it quantises model.onnx, which export.onnx=false turns off"
 
 
 def _unobeyed_if_typed(method: Method, problem: Problem) -> Iterator[tuple[str, str]]:
     if problem.settings.screen.size > 1 and isinstance(method, CandidateSearch | Naswot | Given):
         yield "screen.size", "a screen checks a supernet's choice, and this method has none"
+    if problem.space.is_sized:
+        yield from ((key, f"in space={problem.space.name}, the budget and the search set the size") for key in _SIZING)
     if problem.space.inherits:
-        yield from ((key, "in a pretrained network, the budget and the search set the size") for key in _SIZING)
         yield from ((key, "it is for a supernet of rival operations") for key in _OF_RIVALS)
     if not isinstance(method, CandidateSearch | Study):
         yield "evaluator.queries", "this method has no such limit on its candidates"

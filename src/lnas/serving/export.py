@@ -25,6 +25,8 @@ from lnas.nn.vote import Vote
 from lnas.training.checkpoints import fingerprint
 
 PT2, ONNX = "model.pt2", "model.onnx"
+FLOAT_ONNX = "model.float.onnx"
+"""Where `model.onnx`, which is always the file to deploy, is quantised."""
 CHECKED_IMAGES = 64
 """Each export is compared with the tested model on this many real images."""
 Runner = Callable[[Tensor], Tensor]
@@ -53,10 +55,10 @@ def tolerance_on(device: torch.device) -> float:
     return 1e-3 if device.type == "cpu" else 2e-2
 
 
-def wants_onnx(setting: bool | str) -> bool:
+def wants_onnx(setting: bool | str, asker: str = "export.onnx=true") -> bool:
     installed = all(find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime"))
     if setting is True and not installed:
-        raise InputError("export.onnx=true needs lnas installed with its `onnx` extra.")
+        raise InputError(f"{asker} needs lnas installed with its `onnx` extra.")
     return installed and bool(setting)
 
 
@@ -78,7 +80,7 @@ def write_model(
     with suppress(FileNotFoundError, InputError):
         before = storage.read_json(folder / "model.json")
     if before.get("weights", about["weights"]) != about["weights"]:
-        for name in (PT2, ONNX):
+        for name in (PT2, ONNX, FLOAT_ONNX):
             (folder / name).unlink(missing_ok=True)
     about["exports"] = {name: check for name, check in before.get("exports", {}).items() if (folder / name).exists()}
     failures, expected, program = [], cache(reference), cache(lambda: trace(model, preprocessing))
@@ -87,14 +89,27 @@ def write_model(
             try:
                 about["exports"][name] = write_file(folder / name, model, preprocessing, expected(), program())
             except Exception as error:  # Exporters raise what they like, and none of it may cost the result.
-                failures.append(f"{name} was not written: {_reason(error)}")
+                failures.append(f"{name} was not written: {reason(error)}")
     if about != before:
         storage.write_json(folder / "model.json", about)
     try:
         _compare(model.cpu().eval(), expected(), None, isinstance(model, Vote))
     except Exception as error:
-        failures.append(f"lnas.predict may not give the reported score: {_reason(error)}")
+        failures.append(f"lnas.predict may not give the reported score: {reason(error)}")
     return failures
+
+
+def note_quantised(folder: Path, images: int) -> None:
+    about = storage.read_json(folder / "model.json")
+    about["exports"][ONNX] = {"int8": True, "calibration_images": images, "versions": _versions(".onnx")}
+    storage.write_json(folder / "model.json", about)
+
+
+def drop_other_precision(folder: Path, int8: bool) -> None:
+    """For a run that is exported again: `model.onnx` goes unless `model.json` says that it is of the wanted kind."""
+    with suppress(FileNotFoundError, InputError):
+        if storage.read_json(folder / "model.json").get("exports", {}).get(ONNX, {}).get("int8", False) != int8:
+            (folder / ONNX).unlink()
 
 
 def write_file(
@@ -110,7 +125,11 @@ def write_file(
         content, runner = FORMATS[path.suffix.lower()](program)
     comparison = _compare(runner, reference, preprocessing.entrance(), isinstance(model, Vote))
     storage.write(path, content)
-    return comparison | {"versions": {name: version(name) for name in _WRITERS[path.suffix.lower()]}}
+    return comparison | {"versions": _versions(path.suffix.lower())}
+
+
+def _versions(suffix: str) -> dict[str, str]:
+    return {name: version(name) for name in _WRITERS[suffix]}
 
 
 def trace(model: nn.Module, preprocessing: Preprocessing) -> torch.export.ExportedProgram:
@@ -161,7 +180,7 @@ def _compare(runner: Runner, reference: Reference, entrance: Entrance | None, vo
     return {"images": len(images), "difference": float(f"{largest:.2g}")}
 
 
-def _reason(error: BaseException) -> str:
+def reason(error: BaseException) -> str:
     """The first line of the root cause: an exporter's own message runs to pages."""
     while error.__cause__:
         error = error.__cause__

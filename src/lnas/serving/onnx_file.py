@@ -12,25 +12,28 @@ import torch
 from torch import Tensor
 
 INPUT, OUTPUT = "images", "logits"
+OPSET = 18
+"""From 19 on, ONNX Runtime's average pool is several times slower."""
 
 
 def converted(program: torch.export.ExportedProgram) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The exporter's own optimiser takes several times as long as ONNX Runtime's.
-    names: dict[str, Any] = {"input_names": [INPUT], "output_names": [OUTPUT]}
+    names: dict[str, Any] = {"input_names": [INPUT], "output_names": [OUTPUT], "opset_version": OPSET}
     exported = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False, **names)
     assert exported is not None
     # The first pass only resolves the casts behind each missing bias, which the second can then fold.
-    return bytes(_stripped(_optimised(_optimised(exported.model_proto))).SerializeToString())
+    return stripped(_optimised(_optimised(exported.model_proto)))
 
 
 def runner(content: bytes) -> Callable[[Tensor], Tensor]:
-    session = _session(content, onnxruntime.SessionOptions())
-    return lambda images: torch.from_numpy(session.run(None, {INPUT: images.numpy()})[0])
+    opened = session(content, torch.get_num_threads())
+    return lambda images: torch.from_numpy(opened.run(None, {INPUT: images.cpu().numpy()})[0])
 
 
-def _session(content: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+def session(content: bytes, threads: int, options: Any = None) -> onnxruntime.InferenceSession:
+    options = options or onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
@@ -40,11 +43,11 @@ def _optimised(model: onnx.ModelProto) -> onnx.ModelProto:
         options, path = onnxruntime.SessionOptions(), Path(folder, "model.onnx")
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath = str(path)
-        _session(model.SerializeToString(), options)
+        session(model.SerializeToString(), 1, options)
         return onnx.load(path)
 
 
-def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
+def stripped(model: onnx.ModelProto) -> bytes:
     """Without the exporter's notes and long names, which in a network of cells outweigh the weights."""
     graph, names = model.graph, {INPUT: INPUT, OUTPUT: OUTPUT, "": ""}
 
@@ -67,4 +70,4 @@ def _stripped(model: onnx.ModelProto) -> onnx.ModelProto:
     domains = {node.domain for node in graph.node}
     for unused in [opset for opset in model.opset_import if opset.domain not in domains]:
         model.opset_import.remove(unused)
-    return model
+    return bytes(model.SerializeToString())

@@ -69,8 +69,10 @@ class Space:
     smallest: ClassVar[Size] = Size(4, 3)
     largest: ClassVar[Size]
     """The size that the literature deploys, which a size chosen for the user does not exceed."""
+    is_sized: ClassVar[bool] = False
+    """Whether an architecture says its own widths and depth."""
     inherits: ClassVar[bool] = False
-    """Whether its networks are cuts of a trained one. An architecture then says its own size."""
+    """Whether its networks are cuts of a trained one."""
     retraining_steps: ClassVar[int] = 1200
     retraining_epochs: ClassVar[tuple[int, int]] = (20, 300)
     """What `retrain.epochs=auto` aims for, and its limits."""
@@ -152,6 +154,11 @@ class Space:
     def candidates(self) -> Architecture:
         return self.join(rivals for node in self.nodes for rivals in node.edges())
 
+    @property
+    def player_edges(self) -> list[Edge]:
+        """The candidates that a supernet computes."""
+        return [edge for edge in self.candidates.edges if edge.operation != NONE]
+
     def join(self, blocks: Iterable[Iterable[Edge]]) -> Architecture:
         return Architecture(self.name, tuple(edge for block in blocks for edge in block))
 
@@ -212,6 +219,18 @@ class Space:
         if not self.grows:
             blocks = [*blocks, *(node.blocks(1)[0] for node in self.levels()[len(blocks) :])]
         return self.join([Edge(group, *edge[1:]) for block in blocks for edge in block] for group in groups)
+
+    def has(self, architecture: Architecture) -> bool:
+        """Whether a search could return it."""
+        if architecture.space != self.name or not all(edge in self._places for edge in architecture.edges):
+            return False
+        blocks = {node: list(edges) for node, edges in groupby(architecture.edges, lambda edge: edge[:2])}
+        chosen = [(node, blocks.get((node.group, node.target), [])) for node in self.nodes]
+        return all(node.allows(block) and all(self.eligible(node, e) for e in block) for node, block in chosen)
+
+    def cheapened(self, architectures: Sequence[Architecture]) -> list[Architecture]:
+        """What a screen trains in their place."""
+        return list(architectures)
 
     def check(self, architecture: Architecture) -> None:
         """Refuse an architecture that this space cannot build."""

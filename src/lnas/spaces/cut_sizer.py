@@ -8,12 +8,12 @@ from math import sqrt
 import numpy as np
 
 from lnas.core.architecture import Architecture
-from lnas.nn.cost import Cost
 from lnas.nn.pruning.anatomy import Bundle, Stop, ancestors
 from lnas.nn.pruning.costs import Ledger
-from lnas.spaces.base import Block, Size
-from lnas.spaces.budget import Sizer
+from lnas.spaces.base import Size
+from lnas.spaces.budget import BYTES, LATENCY, MACS, PARAMS
 from lnas.spaces.pretrained import PretrainedSpace
+from lnas.spaces.sizer import WholeSizer
 
 MOST_ENLARGEMENT = 4
 """Small images gain from being enlarged, up to about this factor."""
@@ -22,33 +22,19 @@ Losses = list[dict[int, float]]
 """For each bundle, what each of its widths is expected to lose."""
 
 
-class CutSizer(Sizer):
-    """Here an architecture has one size, so it fits or it does not."""
-
+class CutSizer(WholeSizer):
     space: PretrainedSpace
 
-    def cost(self, architecture: Architecture, size: Size) -> Cost:
-        return Cost(*self._cost(*self.space.decode(architecture)).tolist())
+    def work(self, architecture: Architecture, size: Size) -> np.ndarray:
+        return self._work(*self.space.decode(architecture))
 
-    def admits(self, architecture: Architecture) -> bool:
-        return not self.budget or self._fits(*self.space.decode(architecture))
-
-    def size_for(self, architecture: Architecture) -> Size:
-        if not self.admits(architecture):
-            raise self._refusal("network of this architecture", self.cost(architecture, self.size))
-        return self.size
-
-    def check(self, architecture: Architecture | None = None) -> None:
-        if architecture:
-            self.size_for(architecture)
-        elif self.budget and not self.admits(self._cheapest):
-            raise self._refusal("cut of this network", self.cost(self._cheapest, self.size))
-
-    def cheapest(self, blocks: Sequence[Block]) -> Block:
-        return (self._cheapest.edges[blocks[0][0].source],)
-
-    def derive(self, alpha: Sequence[float]) -> Architecture:
-        return self.rivals(alpha)[0]
+    def fitted(self, architecture: Architecture) -> Architecture:
+        """Narrowed as little as can be, or else cut afresh."""
+        if self.admits(architecture):
+            return architecture
+        side, stop, widths = self.space.decode(architecture)
+        indifferent = [0.0] * len(self.space.candidates.edges)
+        return self._fitted(side, stop, self._losses(indifferent), widths) or self.derive(indifferent)
 
     def rivals(self, alpha: Sequence[float]) -> list[Architecture]:
         """Cuts that fill the budget, for a screen to compare: the likeliest, then the plain cut, then the others.
@@ -56,8 +42,13 @@ class CutSizer(Sizer):
         At each side, the likeliest stops where the whole network first exceeds the budget, so that least is cut. Its
         rivals stop deeper and are narrower.
         """
-        self.check()
-        losses, sides = self._losses(alpha), self._sides()
+        if (key := tuple(alpha)) not in self._rivals:
+            self.check()
+            self._rivals[key] = self._cuts(self._losses(alpha))
+        return self._rivals[key]
+
+    def _cuts(self, losses: Losses) -> list[Architecture]:
+        sides = self._sides()
         by_side = [[*filter(None, (self._fitted(side, stop, losses) for stop in self._stops(side)))] for side in sides]
         by_depth = [cuts[depth] for depth in range(2) for cuts in by_side if depth < len(cuts)]
         if not by_depth:  # So tight a budget that every block is cut to little.
@@ -77,7 +68,7 @@ class CutSizer(Sizer):
             return [0]
         most = MOST_ENLARGEMENT * sqrt(self.task.shape[1] * self.task.shape[2])
         sides = sorted({side for side in self.space.sides if side <= most} or {min(self.space.sides)}, reverse=True)
-        if not np.isfinite(self.limits[1:]).any():
+        if not self._limits_pixels:
             return sides[:1]
         # Sides that reach the same depth as a larger one are dropped.
         by_depth = {self._stops(side)[0]: side for side in reversed(sides)}
@@ -91,12 +82,13 @@ class CutSizer(Sizer):
         useful = [at for at, stop in enumerate(stops) if stop.is_inside or at == len(stops) - 1]
         return [at for at in useful if not self._fits(side, at, self._whole)][:2] or useful[-1:]
 
-    def _fitted(self, side: int, stop: int, losses: Losses) -> Architecture | None:
+    def _fitted(self, side: int, stop: int, losses: Losses, most: np.ndarray | None = None) -> Architecture | None:
         """Narrows whichever bundle loses least for what it saves, and then gives back whatever still fits.
 
         A layer's cost is the product of two widths, so this is no knapsack that a solver could take.
         """
-        widths, head = self._whole.copy(), self._head(stop)
+        most = self._whole if most is None else most
+        widths, head = most.copy(), self._head(stop)
 
         def moves(is_narrower: bool) -> list[tuple[float, np.ndarray]]:
             """Each with what it loses for the cost that it frees."""
@@ -104,7 +96,11 @@ class CutSizer(Sizer):
             weights = (before > self.limits if is_narrower else 1) / self.limits
             for at, options in enumerate(losses):
                 for width, loss in options.items():
-                    if width != widths[at] and (width < widths[at]) == is_narrower and (width or at != head):
+                    if (
+                        most[at] >= width != widths[at]
+                        and (width < widths[at]) == is_narrower
+                        and (width or at != head)
+                    ):
                         changed = widths.copy()
                         changed[at] = width
                         after = self._cost(side, stop, changed)
@@ -136,13 +132,13 @@ class CutSizer(Sizer):
     def _spared(self) -> set[Bundle]:
         """Those of the blocks that can stay frozen. Cutting them would save few parameters, and thaw them."""
         space, side = self.space, self._sides()[0]
-        if space.is_own or np.isfinite(self.limits[1:]).any():
+        if space.is_own or self._limits_pixels:
             return set()
-        share = space.frozen * self.limits[0]
+        share = space.frozen * self.limits[[PARAMS, BYTES]]
         ends = [
             own.node
             for at, own in enumerate(space.stops)
-            if not own.is_inside and self._cost(side, at, self._whole)[0] <= share
+            if not own.is_inside and (self._cost(side, at, self._whole)[[PARAMS, BYTES]] <= share).all()
         ]
         carried = space.anatomy(None, space.search_side).carried
         return {carried[node] for end in ends[-1:] for node in ancestors(end) if node in carried}
@@ -157,11 +153,22 @@ class CutSizer(Sizer):
         return bool((self._cost(side, stop, widths) <= self.limits).all())
 
     def _cost(self, side: int, stop: int, widths: np.ndarray) -> np.ndarray:
+        return self.tariff.of(self._work(side, stop, widths))
+
+    def _work(self, side: int, stop: int, widths: np.ndarray) -> np.ndarray:
         if side not in self._ledgers:
             anatomy = self.space.anatomy(self.task, side)
             self._ledgers[side] = Ledger(anatomy), self.space.stops_of(anatomy)
         ledger, stops = self._ledgers[side]
-        return ledger.cost(stops[stop].node, widths, 0 if self.space.is_own else len(self.task.classes))
+        return ledger.work(stops[stop].node, widths, 0 if self.space.is_own else len(self.task.classes))
+
+    @property
+    def _limits_pixels(self) -> bool:
+        return bool(np.isfinite(self.limits[[MACS, LATENCY]]).any())
+
+    @cached_property
+    def _rivals(self) -> dict[tuple[float, ...], list[Architecture]]:
+        return {}
 
     @cached_property
     def _ledgers(self) -> dict[int, tuple[Ledger, list[Stop]]]:

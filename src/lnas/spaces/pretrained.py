@@ -48,6 +48,7 @@ class PretrainedSpace(Space):
     name: ClassVar[str] = "pretrained"
     smallest: ClassVar[Size] = Size(1, 1)
     largest: ClassVar[Size] = Size(1, 1)
+    is_sized: ClassVar[bool] = True
     inherits: ClassVar[bool] = True
     retraining_steps: ClassVar[int] = 600
     retraining_epochs: ClassVar[tuple[int, int]] = (2, 30)

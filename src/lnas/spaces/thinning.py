@@ -11,7 +11,7 @@ from lnas.spaces.base import Space
 
 
 def thinned(
-    space: Space, architecture: Architecture, alpha: Sequence[float], prices: Sequence[int]
+    space: Space, architecture: Architecture, alpha: Sequence[float], prices: Sequence[float]
 ) -> list[Architecture]:
     """The architecture, and what it becomes as one edge after another takes one of its cheapest operations.
 

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 from lnas import pipeline
 from lnas.core.summary import Summary
 from lnas.methods.problem import Problem
-from lnas.methods.settings import Export
 
 HEADLINE = ["architecture", "channels", "cells", "params", "macs", "task", "metric", "metrics", "valid", "test"]
 HEADLINE += ["measured", "valid_examples", "test_examples", "world_size"]
@@ -30,7 +30,7 @@ class Study(ABC):
 
 
 def part(problem: Problem, name: str, **changes: Any) -> Problem:
-    return problem.part(name, export=Export(pt2=False, onnx=False, report=False), **changes)
+    return problem.part(name, export=replace(problem.settings.export, pt2=False, onnx=False, report=False), **changes)
 
 
 def headline(title: str, summaries: Sequence[Summary]) -> Summary:

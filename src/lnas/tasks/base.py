@@ -93,6 +93,10 @@ class Objective(ABC):
     def columns(self, predictions: list[float]) -> dict[str, Any]:
         """One example's cells in a table of predictions."""
 
+    @abstractmethod
+    def mistake(self, predictions: list[float], label: Any) -> tuple[str, str] | None:
+        """One example's truth and the model's answer in words, unless they agree."""
+
     def measure(self, kept: Tensor, labels: Tensor) -> float | None:
         """The metric that the run optimises."""
         return self.metrics()[self.metric].measure(kept, labels)

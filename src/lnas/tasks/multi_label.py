@@ -65,6 +65,10 @@ class MultiLabel(Objective):
     def decide(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return (predictions > 0.5).astype(int)
 
+    def mistake(self, predictions: list[float], label: Any) -> tuple[str, str] | None:
+        truth, answer = (self.columns(each)["labels"] or "no label" for each in (label, predictions))
+        return None if truth == answer else (truth, answer)
+
     def columns(self, predictions: list[float]) -> dict[str, Any]:
         chances = dict(zip(self.task.classes, predictions, strict=True))
         labels = "; ".join(name for name, p in chances.items() if p > 0.5)

@@ -65,6 +65,10 @@ class Regression(Objective):
     def decide(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
+    def mistake(self, predictions: list[float], label: Any) -> tuple[str, str] | None:
+        truth, answer = (", ".join(f"{number:.4g}" for number in each) for each in (label, predictions))
+        return truth, answer
+
     def columns(self, predictions: list[float]) -> dict[str, Any]:
         values = zip(self.task.classes, predictions, strict=True)
         return {f"predicted({name})": float(f"{value:.7g}") for name, value in values}

@@ -79,6 +79,10 @@ class SingleLabel(Objective):
     def decide(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return labels[predictions.argmax(1)]
 
+    def mistake(self, predictions: list[float], label: Any) -> tuple[str, str] | None:
+        best, names = int(np.argmax(predictions)), self.task.classes
+        return None if best == label else (names[label], f"{names[best]} ({predictions[best]:.0%})")
+
     def columns(self, predictions: list[float]) -> dict[str, Any]:
         chances = {f"p({name})": round(p, 4) for name, p in zip(self.task.classes, predictions, strict=True)}
         best = int(np.argmax(predictions))

@@ -42,6 +42,12 @@ def as_task(task: Task | Mapping[str, Any]) -> Task:
     return task if isinstance(task, Task) else pydantic.TypeAdapter(Task).validate_python(task)
 
 
+def final_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    """Those of the network that training ended with."""
+    last = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
+    return dict(checkpoint["best"].get("weights", last))
+
+
 class Classifier(pl.LightningModule):
     """Trains one network for any kind of task, by a recipe.
 
@@ -60,6 +66,8 @@ class Classifier(pl.LightningModule):
     droppable: Tensor
     log_prefix = ""
     """Put before the names that loggers get, where several stages share one."""
+    time_used = 0.0
+    """The share of the training's time, under `budget.time`."""
 
     def __init__(
         self,
@@ -96,7 +104,8 @@ class Classifier(pl.LightningModule):
     def gates(self, inputs: Any) -> Tensor | None:
         if not (self.training and self.recipe.drop_path):
             return None
-        keep = 1 - self.droppable * self.recipe.drop_path * self.current_epoch / self.epochs
+        reached = max(self.current_epoch, self.time_used * self.epochs)
+        keep = 1 - self.droppable * self.recipe.drop_path * reached / self.epochs
         examples = len(inputs if isinstance(inputs, Tensor) else inputs[0])
         return (torch.rand(len(keep), examples, device=keep.device) < keep) / keep
 
@@ -117,7 +126,8 @@ class Classifier(pl.LightningModule):
         }
 
     def _rate(self) -> float:
-        return self.network.rate_factor * self.recipe.rate(self._progress, self.epochs)
+        progress = max(self._progress, self.time_used * self.epochs)
+        return self.network.rate_factor * self.recipe.rate(progress, self.epochs)
 
     def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *given: Any, **named: Any) -> None:
         trainer = self.trainer
@@ -244,8 +254,7 @@ class Classifier(pl.LightningModule):
 
     def load_weights(self, checkpoint: dict[str, Any]) -> None:
         """The weights that training ended with."""
-        last = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
-        weights = checkpoint["best"].get("weights", last)
+        weights = final_weights(checkpoint)
         self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
 
     @property

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from lnas.core import storage
 from lnas.core.architecture import Architecture
+from lnas.core.clock import Clock
 from lnas.core.errors import DivergedError
 from lnas.core.findings import Trial
 from lnas.core.summary import oriented
@@ -25,6 +26,7 @@ from lnas.engine.executor import Compile
 from lnas.spaces.base import Space
 from lnas.training.classifier import Classifier, seed_torch
 from lnas.training.fitting import Fitter
+from lnas.training.pace import Pace
 from lnas.training.recipe import Recipe
 
 SUPERNET_ONLY = ("normalise_pools", "steps")
@@ -82,6 +84,9 @@ class TrainingEvaluator:
     curves: bool = False
     by_loss: bool = False
     """Score by the likelihood, exp(-loss), which tells near rivals apart on fewer examples than the metric does."""
+    clock: Clock = field(default_factory=Clock)
+    """Once it has run out, candidates are skipped, as long as some other has a score."""
+    _scored: list[Architecture] = field(default_factory=list)
 
     def __call__(self, architectures: Sequence[Architecture], on_done: OnDone = lambda seconds: None) -> list[Trial]:
         cells = [self.space.canonical(architecture) for architecture in architectures]
@@ -90,13 +95,14 @@ class TrainingEvaluator:
             for cell in cells:
                 if cell not in trials and (trial := self._trial(cell, timeout)):
                     trials[cell] = trial
+                    self._scored.extend([cell] * (trial.score is not None))
                     on_done(trial.seconds)
         as_asked = [trials[cell].updated(architecture=asked) for cell, asked in zip(cells, architectures, strict=True)]
         return self.fitter.cluster.broadcast(as_asked)
 
     @cached_property
     def _conditions(self) -> str:
-        space = {field.name: getattr(self.space, field.name) for field in fields(self.space)}  # type: ignore[arg-type]
+        space = {each.name: getattr(self.space, each.name) for each in fields(self.space)}  # type: ignore[arg-type]
         space |= {"name": self.space.name, "blocks": None, "operations": None}  # The cell itself says which it has.
         parts = [{k: v for k, v in part.items() if k not in SUPERNET_ONLY} for part in (space, vars(self.recipe))]
         if not parts[1]["ramp_share"]:  # Release 0.2 had none, and its candidates are still found by their names.
@@ -111,6 +117,8 @@ class TrainingEvaluator:
         # A run may resume at another precision, but the jobs of a sweep over precisions must each train.
         common = self.shared / f"{digest(name, self.fitter.arguments.get('precision'))}.json" if self.shared else own
         if not own.exists():
+            if self._scored and self.clock.left <= 0:
+                return Trial(architecture=cell, score=None, is_skipped=True)
             try:
                 with FileLock(common.parent / ".locks" / common.stem, timeout=timeout):
                     if not common.exists():
@@ -130,7 +138,8 @@ class TrainingEvaluator:
         fitter = Fitter(self.fitter.cluster.alone(), self.fitter.batch_size, arguments=self.fitter.arguments)
         with suppress(DivergedError):
             watched = valid if self.curves or self.recipe.keep_best else None
-            fitter.fit("candidate", module, train, watched, space=self.space, **self.arguments)
+            paces = [Pace(self.clock.end, fitter.cluster)] if self.clock else []
+            fitter.fit("candidate", module, train, watched, paces, self.space, **self.arguments)
             tally = fitter.evaluate(module, task, self._limited(valid), self.recipe.batch_size)
             if math.isfinite(tally.loss()) and (value := tally.metric()) is not None:
                 score, examples = math.exp(-tally.loss()) if self.by_loss else oriented(metric, value), tally.examples

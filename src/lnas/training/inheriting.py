@@ -18,17 +18,22 @@ _IMAGES = 13
 
 
 def inherit(space: Space, module: Classifier, train: Split, device: torch.device) -> None:
-    """Nothing, in a space whose networks start from random weights. Every rank does the same.
+    """Nothing, in a space whose networks start from random weights. Every rank does the same."""
+    if space.inherits:
+        images = [train.batch(part, CPU)[0] for part in _batches(module, train)[:RANKED_BATCHES]]
+        space.inherit(module.network, module.task, images)
+        fit_head(module, train, device)
 
-    A random head's first gradients would tear up the inherited features before it has learnt to read them.
-    """
-    if not space.inherits:
-        return
-    network, task = module.network, module.task
-    wanted = np.clip(PER_OUTPUT * len(task.classes), *PROBED_IMAGES)
+
+def _batches(module: Classifier, train: Split) -> list[np.ndarray]:
+    wanted = np.clip(PER_OUTPUT * len(module.task.classes), *PROBED_IMAGES)
     chosen = np.random.default_rng([_IMAGES, module.seed]).permutation(len(train))[:wanted]
-    parts = np.array_split(chosen, -(-len(chosen) // BATCH))
-    space.inherit(network, task, [train.batch(part, CPU)[0] for part in parts[:RANKED_BATCHES]])
+    return np.array_split(chosen, -(-len(chosen) // BATCH))
+
+
+def fit_head(module: Classifier, train: Split, device: torch.device) -> None:
+    """A random head's first gradients would tear up the inherited features before it has learnt to read them."""
+    network = module.network
     linear = next((layer for layer in network.head.modules() if isinstance(layer, nn.Linear)), None)
     if linear is None:
         return
@@ -39,7 +44,7 @@ def inherit(space: Space, module: Classifier, train: Split, device: torch.device
     network.to(device).train()
     # The hook is on the head, which the engine leaves to PyTorch.
     with torch.no_grad(), linear.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].clone())):
-        for part in parts:
+        for part in _batches(module, train):
             images, targets = train.batch(part, device)
             executor(images)
             labels.append(targets)
@@ -52,11 +57,12 @@ def _fit(module: Classifier, linear: nn.Linear, features: Tensor, labels: Tensor
     scores = (features - mean) / scale
     for weight in linear.parameters():
         nn.init.zeros_(weight)
+    head = module.objective.head(linear).to(features.device)
     optimizer = torch.optim.LBFGS(linear.parameters(), max_iter=40, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = module.objective.loss(module.network.head(scores), labels) + RIDGE / 2 * linear.weight.square().sum()
+        value = module.objective.loss(head(scores), labels) + RIDGE / 2 * linear.weight.square().sum()
         value.backward()
         return value
 

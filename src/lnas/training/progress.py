@@ -28,7 +28,10 @@ class StageBar(pl.Callback):
         latest: dict[str, float] = next((row for row in module.history[::-1] if "train_loss" in row), {})
         shown = [f"{name.replace('_', ' ')} {latest[name]:.3f}" for name in ("train_loss", "valid") if name in latest]
         self.bar.set_postfix_str(", ".join([f"epoch {trainer.current_epoch + 1}/{module.epochs}", *shown]), False)
-        self.bar.update()
+        self.bar.update(max(self._steps(trainer), round(module.time_used * self.bar.total)) - self.bar.n)
+
+    def _steps(self, trainer: pl.Trainer) -> int:
+        return trainer.current_epoch * int(trainer.num_training_batches) + trainer.fit_loop.epoch_loop.batch_idx + 1
 
     def scoring(self, done: int, total: int) -> None:
         self.bar.set_postfix_str(f"scoring permutation {done}/{total}", refresh=False)

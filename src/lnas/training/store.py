@@ -26,6 +26,17 @@ class Store:
     def child(self, name: str) -> "Store":
         return replace(self, folder=self.folder / name, shared=self.shared or self.folder / "candidates")
 
+    def alone(self) -> "Store":
+        """For what rank 0 does by itself."""
+        return replace(self, cluster=self.cluster.alone())
+
+    def recalled[R: Record](self, name: str, kind: type[R], compute: Callable[[], R]) -> R:
+        """As `stage`, but computed by rank 0 alone and not written: a run that is refused must leave nothing."""
+        path, content = self.folder / f"{name}.json", {}
+        if self.cluster.is_rank_zero:
+            content = storage.read_json(path) if path.exists() else compute().dump()
+        return kind.read(self.cluster.broadcast(content))
+
     def stage[R: Record](
         self,
         name: str,
