@@ -8,7 +8,7 @@ import griffe
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Running": "search prune load resume reuse compose Result",
+    "Running": "search prune load resume reuse finetune compose Result",
     "Data": "Folder Npz Arrays",
     "Pretrained networks": "PretrainedSpace",
     "Methods": "ShapleyNas FirstOrderDarts DivsPnas DivsEvolution RegularisedEvolution RandomSearch Naswot Diversity",

@@ -10,5 +10,5 @@ hydra:
     tasks_per_node: 1  # lnas starts its own ranks.
     cpus_per_task: 8
     mem_gb: 64
-    gpus_per_node: ${oc.select:trainer.devices,1}
+    gpus_per_node: -1  # Stands for what hardware= and trainer.devices ask for.
     additional_parameters: {requeue: true}

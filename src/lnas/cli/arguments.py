@@ -21,6 +21,9 @@ _LITERAL = re.compile(
 
 def normalise(arguments: list[str]) -> list[str]:
     """Flags go first, which is the only place where Hydra reads all of them."""
+    only_prints = any(flag in arguments for flag in ("-c", "--cfg", "-i", "--info", "-h", "--help"))
+    if "cluster=slurm" in arguments and not only_prints and not {"-m", "--multirun"} & set(arguments):
+        arguments = ["-m", *arguments]  # Only a sweep has a launcher, and without one it would train on the login node.
     sweeps = any(flag in arguments for flag in ("-m", "--multirun", "hydra.mode=MULTIRUN"))
     flags: list[str] = []
     overrides: list[str] = []

@@ -16,7 +16,7 @@ from lnas.cli.plan import plan
 from lnas.core import storage
 from lnas.core.summary import Summary
 from lnas.report.text import summary_text
-from lnas.runs import terminal
+from lnas.runs import slurm, terminal
 from lnas.runs.request import Request
 
 
@@ -30,6 +30,7 @@ def execute(config: DictConfig, started: float | None = None) -> float | None:
     sweeping, folder = hydra.mode == RunMode.MULTIRUN, output
     status, message, valid = 0, "", None
     try:
+        slurm.adopt_tasks()
         request = plan(config, hydra.runtime.choices, overrides, output)
         folder = request.folder
         if started and not sweeping:
@@ -41,6 +42,8 @@ def execute(config: DictConfig, started: float | None = None) -> float | None:
         if terminal.is_rank_zero():
             print(f"\n{summary_text(summary, folder)}", flush=True)
     except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and "SUBMITIT_EXECUTOR" in os.environ:
+            raise  # It has requeued the job, which a result would mark as finished.
         status, message = terminal.explain(error, folder)
         if os.environ.get("LOCAL_RANK", "0") == "0" or status != terminal.REFUSED:
             print(f"\nError: {message}", file=sys.stderr, flush=True)

@@ -11,7 +11,9 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError
 
+from lnas.cli.resources import gpus_for
 from lnas.core import storage
+from lnas.core.errors import InputError
 from lnas.core.findings import CandidateFindings
 from lnas.core.summary import Summary
 from lnas.report import page
@@ -21,6 +23,8 @@ from lnas.runs import terminal
 
 Row = dict[str, Any]
 NOTES = "jobs"
+ASKED_BY_LNAS = -1
+"""What conf/cluster/slurm.yaml has in place of a number of GPUs."""
 MEASURES = ("median", "upper quartile", "best 10", "best", "valid", "test", "benchmark test")
 
 
@@ -41,6 +45,12 @@ class Watcher(Callback):
         if (folder / NOTES).exists() and not (resumes or config.resume):
             print(f"Error: {folder} already holds a sweep. Choose another, or add resume=auto.", file=sys.stderr)
             sys.exit(terminal.REFUSED)
+        if OmegaConf.select(config, "hydra.launcher.gpus_per_node") == ASKED_BY_LNAS:
+            try:
+                config.hydra.launcher.gpus_per_node = gpus_for(config)
+            except InputError as error:
+                print(f"Error: {error}", file=sys.stderr)
+                sys.exit(terminal.REFUSED)
         self.folders.append(folder)
 
 

@@ -1,14 +1,13 @@
 """From a tested model to the files that are deployed, with what they measure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
 from lnas.core import storage
 from lnas.core.records import Record
-from lnas.core.summary import Quantised, Summary, oriented
+from lnas.core.summary import Evaluation, Quantised, Summary, oriented
 from lnas.core.units import bytes_text, latency_text
 from lnas.data.base import Split, digest
 from lnas.data.batches import Batches
@@ -81,12 +80,27 @@ def _with_costs(summary: Summary, problem: Problem) -> Summary:
 
 
 def _quantise(problem: Problem) -> None:
+    folder = problem.store.folder
+    storage.write(folder / export.ONNX, in_8_bits(problem, (folder / export.FLOAT_ONNX).read_bytes()))
+    export.note_quantised(folder, min(CALIBRATION_IMAGES, len(problem.splits(problem.retraining)[0])))
+
+
+def in_8_bits(problem: Problem, content: bytes) -> bytes:
+    """An ONNX file, calibrated on training images."""
     from lnas.serving.quantising import quantised  # Its libraries are an extra.
 
-    folder, train = problem.store.folder, Sample(problem.splits(problem.retraining)[0], CALIBRATION_IMAGES)
-    batches = (_as_exported(problem, images).numpy() for images, _ in Batches(train, BATCH, train=False))
-    storage.write(folder / export.ONNX, quantised((folder / export.FLOAT_ONNX).read_bytes(), batches))
-    export.note_quantised(folder, len(train))
+    batches = Batches(Sample(problem.splits(problem.retraining)[0], CALIBRATION_IMAGES), BATCH, train=False)
+    return quantised(content, (_as_exported(problem, images).numpy() for images, _ in batches))
+
+
+def evaluate(problem: Problem, content: bytes, split: Split) -> Evaluation:
+    """Of an ONNX file."""
+    from lnas.serving import onnx_file
+
+    runner, tally = onnx_file.runner(content), Tally(objective_of(problem.task))
+    for images, labels in Batches(split, BATCH, train=False):
+        tally.add(runner(_as_exported(problem, images)), labels)
+    return tally.evaluation()
 
 
 def _as_exported(problem: Problem, inputs: Tensor) -> Tensor:
@@ -96,8 +110,6 @@ def _as_exported(problem: Problem, inputs: Tensor) -> Tensor:
 
 
 def _measure(problem: Problem, content: bytes) -> Deployed:
-    from lnas.serving import onnx_file
-
     latency = measuring.latency_of(problem, content)
     if problem.latencies is None and latency > problem.settings.budget.limits[LATENCY]:
         # The network was within its limit before it was trained, so the machine may be busy now.
@@ -105,22 +117,14 @@ def _measure(problem: Problem, content: bytes) -> Deployed:
     deployed = Deployed(latency_ms=float(f"{latency:.3g}"), bytes=len(content))
     if not problem.settings.export.int8:
         return deployed
-    runner, unquantised = onnx_file.runner(content), (problem.store.folder / export.FLOAT_ONNX).read_bytes()
+    unquantised = (problem.store.folder / export.FLOAT_ONNX).read_bytes()
     splits = {"valid": problem.splits(problem.retraining)[1], "test": problem.data.test}
     quantised = Quantised(
-        metrics={name: _tally(problem, runner, split).evaluation().metrics for name, split in splits.items() if split},
+        metrics={name: evaluate(problem, content, split).metrics for name, split in splits.items() if split},
         float_latency_ms=float(f"{measuring.latency_of(problem, unquantised):.3g}"),
         float_bytes=len(unquantised),
     )
     return deployed.updated(int8=quantised)
-
-
-def _tally(problem: Problem, runner: Callable[[Tensor], Tensor], split: Split) -> Tally:
-    tally = Tally(objective_of(problem.task))
-    with torch.no_grad():
-        for images, labels in Batches(split, BATCH, train=False):
-            tally.add(runner(_as_exported(problem, images)), labels)
-    return tally
 
 
 def _overruns(summary: Summary, problem: Problem) -> list[str]:

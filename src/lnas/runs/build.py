@@ -11,6 +11,7 @@ from typing import Any
 
 import pydantic
 import pytorch_lightning as pl
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lnas.core import storage, targets
@@ -26,6 +27,7 @@ from lnas.methods.base import Given, Search
 from lnas.methods.evolution import RandomSearch
 from lnas.methods.problem import Problem
 from lnas.methods.settings import Pnas, Settings
+from lnas.runs import slurm
 from lnas.runs.config import Config, at, load, run_of
 from lnas.runs.request import Request
 from lnas.serving.model import Served
@@ -52,6 +54,7 @@ _DATA = {"images": "digits, cifar10, cifar100, imagenet, imagenet16, folder or n
 
 def ranks_to_start(request: Request) -> int:
     """The processes that this one has to start. 1 if it works alone, or if a launcher has started them all."""
+    slurm.adopt_tasks()
     hardware = (request.objects.get("settings") or settings_of(request.config)).hardware
     return 1 if "WORLD_SIZE" in os.environ or hardware.num_nodes > 1 else len(hardware.resolve())
 
@@ -259,7 +262,9 @@ def _check_trainer(arguments: dict[str, Any]) -> None:
             if name in ("max_epochs", "limit_train_batches", "max_steps") and value is not None and value <= 0:
                 raise ValueError("it must be above 0")
             with without_notices():
-                pl.Trainer(accelerator="cpu", devices=1, logger=False, **{name: value})
+                pl.Trainer(
+                    accelerator="cpu", devices=1, logger=False, plugins=[LightningEnvironment()], **{name: value}
+                )
         except pydantic.ValidationError as error:
             raise InputError(f"trainer.{name}={value!r}: {error.errors()[0]['msg']}.") from None
         except (MisconfigurationException, ValueError, TypeError) as error:

@@ -28,7 +28,9 @@ def main(path: Path, launcher: int) -> None:
         os._exit(terminal.FAILED)
 
     threading.Thread(target=follow_launcher, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the launcher too, which ends the ranks.
+    # A terminal and SLURM signal every process. The launcher decides, and ends the ranks if it is to stop.
+    for name in {"SIGINT", "SIGTERM", "SIGUSR2"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
     terminal.print_any_text()
     terminal.set_up_logging()
     folder = path.parent

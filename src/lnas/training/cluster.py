@@ -1,6 +1,9 @@
 """The processes of a run and their devices. Ranks are started by torchrun or by `lnas.runs.launch`."""
 
+import logging
 import os
+import re
+import warnings
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -17,6 +20,27 @@ RENDEZVOUS = "LNAS_RENDEZVOUS"
 """The variable that names a file for the ranks of one machine to meet at. Without it they meet as torchrun says."""
 TIMEOUT = timedelta(days=14)
 """A rank may wait this long for a slow one. A dead one is noticed at once, by its closed connection."""
+GPU_TIMEOUT = timedelta(minutes=15)
+"""Of NCCL, which carries only what ranks compute in step. A collective that hangs would otherwise hold the GPUs."""
+
+log = logging.getLogger(__name__)
+
+
+def usable_gpus() -> tuple[int, str]:
+    """Their number, or 0 and why the GPUs that are there cannot run this build of PyTorch."""
+    if not (count := torch.cuda.device_count()):
+        return 0, ""
+    wheel = f"This PyTorch is built for CUDA {torch.version.cuda}. Install a wheel for %s from pytorch.org."
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            return 0, "The GPU's driver is too old or cannot start. " + wheel % "the CUDA that nvidia-smi names"
+        major, minor = torch.cuda.get_device_capability()
+    # Machine code runs on later cards of its own generation, and PTX on any later card.
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    runs = ((int(a), int(b)) <= (major, minor) and (kind == "compute" or int(a) == major) for kind, a, b in built)
+    if built and not any(runs):
+        return 0, f"There are no kernels for this GPU. {wheel % f'compute capability {major}.{minor}'}"
+    return count, ""
 
 
 @settings
@@ -39,9 +63,11 @@ class Hardware:
 
     def resolve(self) -> list[torch.device]:
         """The device of each rank on a node."""
-        gpus = torch.cuda.device_count() if self.accelerator != "cpu" else 0
+        gpus, reason = usable_gpus() if self.accelerator != "cpu" else (0, "")
         if self.accelerator in ("gpu", "cuda") and not gpus:
-            raise InputError("hardware=gpu needs a CUDA device, and PyTorch finds none. Use hardware=cpu.")
+            raise InputError(
+                f"hardware=gpu needs a CUDA device. {reason or 'PyTorch finds none.'} Or use hardware=cpu."
+            )
         count = (gpus or 2) if self.devices in ("auto", -1) else self.devices
         indices = count if isinstance(count, tuple) else range(int(os.environ.get("LOCAL_WORLD_SIZE", count)))
         if isinstance(count, int) and self.devices not in (1, "auto", -1) and len(indices) != count:
@@ -64,6 +90,8 @@ class Cluster:
     @classmethod
     def join(cls, hardware: Hardware) -> "Cluster":
         devices, world = tuple(hardware.resolve()), int(os.environ.get("WORLD_SIZE", 1))
+        if hardware.accelerator == "auto" and (reason := usable_gpus()[1]):
+            log.warning(f"The run is on the CPU. {reason}")
         if hardware.threads:
             torch.set_num_threads(hardware.threads)
         if hardware.num_nodes > 1 and world != hardware.num_nodes * len(devices):
@@ -81,7 +109,7 @@ class Cluster:
         store = distributed.FileStore(os.environ[RENDEZVOUS], world) if RENDEZVOUS in os.environ else None
         if store:
             store.set_timeout(TIMEOUT)
-        distributed.init_process_group(backend, None, TIMEOUT, world, rank, store)
+        distributed.init_process_group(backend, None, GPU_TIMEOUT if backend == "nccl" else TIMEOUT, world, rank, store)
         return cls(devices, rank, world, distributed.new_group(backend="gloo", timeout=TIMEOUT))
 
     @property

@@ -1,6 +1,7 @@
 """Fits and evaluates a module on a cluster, resuming from its checkpoint if there is one."""
 
 import signal
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,17 @@ from lnas.training.watchers import Watchers
 
 RESERVED = frozenset(["plugins", "strategy", "enable_checkpointing", "use_distributed_sampler", "barebones"])
 """The Trainer arguments that runs depend on, and that `trainer.*` therefore cannot set."""
+
+
+class _OwnSignals(pl.Callback):
+    """Lightning ends a training on SIGTERM whatever handler there was, but submitit ignores it in order to requeue."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, module: Any) -> None:
+        if self.handler not in (None, signal.SIG_DFL) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
 
 
 @dataclass(frozen=True)
@@ -85,7 +97,7 @@ class Fitter:
             callbacks = [*callbacks, EveryEpoch(self._checkpoint(stage), self.folder / "metrics" / f"{stage}.csv")]
             options |= {"logger": self.watchers.loggers(self.folder, stage) or False, "default_root_dir": self.folder}
         with without_notices():
-            return pl.Trainer(callbacks=list(callbacks), **options | dict(self.arguments) | arguments)
+            return pl.Trainer(callbacks=[_OwnSignals(), *callbacks], **options | dict(self.arguments) | arguments)
 
     def run(
         self,
