@@ -43,7 +43,7 @@ def test_other_classes_get_a_head_that_is_fitted_to_the_old_features(first, tmp_
 
 def test_no_image_that_an_ancestor_trained_on_is_held_out(first, tmp_path):
     old, new = pictures(90, 0), pictures(60, 1)
-    both = lnas.Arrays((np.concatenate([old[0], new[0]]), np.concatenate([old[1], new[1]])), seed=5)
+    both = lnas.Arrays(np.concatenate([old[0], new[0]]), np.concatenate([old[1], new[1]]), seed=5)
     tuned = barely(first, both, tmp_path / "second")
     unseen = ~np.isin(both.test.keys, np.load(first.folder / "seen.npy"))
     assert tuned.test_examples == unseen.sum() < len(both.test)

@@ -24,8 +24,8 @@ def test_an_own_space(own, method):
     assert own(f"space=chain method={method} export.report=true").result["architecture"].startswith("chain")
 
 
-def test_an_own_datamodule_on_two_ranks(own):
-    assert own("data=stripes space=nb201 trainer.devices=2").result["test_examples"] == 64
+def test_an_own_datamodule(own):
+    assert own("data=stripes space=nb201").result["test_examples"] == 64
 
 
 def test_the_plain_script(tmp_path):

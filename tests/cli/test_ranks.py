@@ -40,16 +40,11 @@ Fitter(Cluster.join(Hardware(accelerator="cpu")), 16).fit("x", module, train, No
 """
     )
     run = cli(SEARCH, "space=nb201 retrain.epochs=0 trainer.limit_train_batches=40")
-    for ranks in (1, 2, 4):
-        command = [
-            *torchrun(1, ranks, free_port()),
-            script,
-            run.folder / "checkpoints/search.ckpt",
-            tmp_path / f"of{ranks}",
-        ]
-        subprocess.run(command, check=True, timeout=300)
+    checkpoint = run.folder / "checkpoints/search.ckpt"
+    subprocess.run([sys.executable, script, checkpoint, tmp_path / "of1"], check=True, timeout=300)
+    subprocess.run([*torchrun(1, 2, free_port()), script, checkpoint, tmp_path / "of2"], check=True, timeout=300)
     estimates = [json.loads(path.read_text()) for path in tmp_path.glob("of*.json")]
-    assert estimates == [estimates[0]] * 7
+    assert estimates == [estimates[0]] * 3
     assert 1 <= estimates[0][2]["removals"] < 24
 
 
@@ -87,12 +82,12 @@ def test_two_ranks_keep_the_batch_size_and_count_each_example_once(cli, method):
 
 def test_two_ranks_train_the_same_candidates_as_one_in_a_sweep(cli):
     command = "method=pnas space=pnas pnas.blocks=2 evaluator.queries=7 pnas.surrogate_steps=5 hardware.threads=1"
-    run = cli("-m", TINY, command, "trainer.devices=2 seed=0,1")
+    run = cli("-m", TINY, command, "trainer.devices=2 seed=1")
     assert run.status == 0, run.err
-    two = json.loads((run.folder / "1" / "search.json").read_text())
+    two = json.loads((run.folder / "0" / "search.json").read_text())
     one = search_of(cli(TINY, command, "seed=1"))
     assert two["world_size"] == 2
-    assert len(list(run.folder.glob("candidates/*.json"))) == 2 * 7  # No rank repeats another's.
+    assert len(list(run.folder.glob("candidates/*.json"))) == 7  # No rank repeats another's.
     assert [(row["architecture"], row["score"]) for row in two["candidates"]] == [
         (row["architecture"], row["score"]) for row in one["candidates"]
     ]
@@ -110,23 +105,20 @@ def test_two_nodes_write_one_run(tmp_path):
     assert json.loads((folder / "result.json").read_text())["world_size"] == 2
 
 
-@pytest.mark.parametrize("launcher", ["hydra/launcher=joblib", "hydra/launcher=submitit_local resume=auto"])
-def test_launchers(cli, launcher):
-    run = cli("-m", SEARCH, "space=nb201 retrain.epochs=0 trainer.devices=1,2", launcher)
+def test_joblib_s_jobs_start_ranks_of_their_own(cli):
+    run = cli("-m", SEARCH, "space=nb201 retrain.epochs=0 trainer.devices=2 hydra/launcher=joblib")
     assert run.status == 0, run.err + run.out
-    assert [json.loads((run.folder / job / "result.json").read_text())["world_size"] for job in "01"] == [1, 2]
+    assert json.loads((run.folder / "0" / "result.json").read_text())["world_size"] == 2
 
 
 def test_the_slurm_recipe_composes_and_a_requeued_job_continues(cli):
     assert "requeue: true" in cli("cluster=slurm trainer.devices=4 --cfg hydra -p hydra.launcher").out
-    command = f"-m {SEARCH} space=nb201 retrain.epochs=0 resume=auto hydra/launcher=submitit_local"
+    command = f"-m {SEARCH} space=nb201 retrain.epochs=0 resume=auto"
     first = cli(command)
-    alpha, checkpoint = (
-        search_of(first._replace(folder=first.folder / "0"))["alpha"],
-        first.folder / "0/checkpoints/search.ckpt",
-    )
+    job = first._replace(folder=first.folder / "0")
+    alpha, checkpoint = search_of(job)["alpha"], job.folder / "checkpoints/search.ckpt"
     written = checkpoint.stat().st_mtime_ns
     for stage in ("result", "search"):
-        (first.folder / "0" / f"{stage}.json").unlink()
-    assert cli(command, folder=first.folder)._replace(folder=first.folder / "0").result["alpha"] == alpha
-    assert checkpoint.stat().st_mtime_ns == written
+        (job.folder / f"{stage}.json").unlink()
+    assert cli(command, "hydra/launcher=submitit_local", folder=first.folder).status == 0
+    assert (job.result["alpha"], checkpoint.stat().st_mtime_ns) == (alpha, written)

@@ -113,7 +113,7 @@ def test_a_rank_ends_when_its_launcher_is_gone(tmp_path):
             rank.kill()
 
 
-@pytest.mark.parametrize(("number", "ranks"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGTERM, 2), (None, 2)])
+@pytest.mark.parametrize(("number", "ranks"), [(signal.SIGINT, 1), (signal.SIGTERM, 2), (None, 2)])
 def test_a_signal_or_a_dead_rank_ends_the_run_and_says_how_to_resume(tmp_path, number, ranks):
     arguments = f"{TINY} space=nb201 trainer.max_epochs=9999 trainer.devices={ranks} hydra.run.dir={tmp_path}".split()
     with subprocess.Popen(

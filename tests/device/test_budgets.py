@@ -64,7 +64,7 @@ def test_the_defaults_follow_the_budget_in_both_interfaces():
         typed = lnas.compose(*(f"budget.{name}={limit}" for name, limit in budget.items()))
         called = keywords.objects_of(typed["data"], None, None, None, (), None, {"budget": budget})
         assert (typed["space"], typed["method"]) == (called["space"], called["method"])
-        assert all(typed[name] == value for name, value in vars(called["settings"]).items())
+        assert all(typed[name] == own for name, own in vars(called["settings"]).items() if name != "evaluator")
         assert typed["space"].name == space
     assert lnas.compose("budget.latency=1ms", "space=nb201")["space"].name == "nb201"
 
@@ -76,8 +76,8 @@ def test_a_tariff_recovers_the_rates_behind_its_probes():
 
 
 def test_a_latency_is_that_of_the_undisturbed_calls(monkeypatch):
-    """Calls take 1 ms. Most are pre-empted, and two sessions of five are slow throughout."""
-    now, rng, speeds = {"wall": 0.0, "own": 0.0}, np.random.default_rng(0), iter([4, 1, 1, 3, 1])
+    """Calls take 1 ms. Most are pre-empted, two sessions of five are slow, and so is all else for a while."""
+    now, rng, speeds = {"wall": 0.0, "own": 0.0}, np.random.default_rng(0), iter([0.1, 4, 1, 1, 3, 1])
 
     class Session:
         shape = ("batch", 1)
@@ -89,12 +89,14 @@ def test_a_latency_is_that_of_the_undisturbed_calls(monkeypatch):
             return [self]
 
         def run(self, *_):
-            now["own"] += self.seconds
-            now["wall"] += self.seconds + 3e-3 * (rng.random() < 0.7)
+            seconds = self.seconds * (2 if 0.02 < now["wall"] < 2 else 1)
+            now["own"] += seconds
+            now["wall"] += seconds + 3e-3 * (rng.random() < 0.7)
 
     clock = type("Clock", (), {"perf_counter": lambda: now["wall"], "thread_time": lambda: now["own"]})
     monkeypatch.setattr(timing, "session", Session)
     monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(timing, "_yardstick", timing._Yardstick)
     assert timing.latency_ms(b"") == pytest.approx(1)
 
 
@@ -102,7 +104,7 @@ def test_a_latency_is_that_of_the_undisturbed_calls(monkeypatch):
 def shipped(tmp_path_factory):
     rng, labels = np.random.default_rng(0), np.arange(240) % 3
     images = np.stack([samples.picture(label, rng, 16, 16) for label in labels])
-    labels[:: len(labels) // 11] = 0  # Some are wrong, so that the model makes mistakes.
+    labels[::22] = 0  # Some are wrong, so that the model makes mistakes.
     settings = QUICK | {
         "budget": {"latency": "1.6ms", "bytes": "40kB", "device": slow_with_pools},
         "method": lnas.DivsEvolution(queries=2, proxy_epochs=1),
@@ -110,7 +112,7 @@ def shipped(tmp_path_factory):
         "export": {"pt2": False, "int8": True},
         "folder": tmp_path_factory.mktemp("shipped") / "run",
     }
-    data = lnas.Arrays((images[60:], labels[60:]), test=(images[:60], labels[:60]))
+    data = lnas.Arrays(images[60:], labels[60:], test=(images[:60], labels[:60]))
     return lnas.search(data, **settings), data, settings, (images[:60], labels[:60])
 
 
@@ -182,7 +184,8 @@ def test_a_table_of_latencies_as_a_spreadsheet_saves_it(cli, tmp_path, caplog):
 def test_a_cut_that_is_over_its_budget_is_narrowed_and_no_more(tmp_path):
     from lnas.spaces.cut_sizer import CutSizer
 
-    space = lnas.PretrainedSpace(model=str(samples.write_timm(tmp_path, "mobilenetv2_035")), sides=(32,))
+    samples.write_timm(tmp_path / "weights", "mobilenetv2_035")
+    space = lnas.PretrainedSpace(model=str(tmp_path / "weights"), sides=(32,))
     tariff = Tariff(rates=[Work(0, 0, 2e-8, 1e-7, 3e-7, 2e-3, 1e-2), Work(params=4, operators=90)])
     loose, tight = (
         CutSizer(space, Task((3, 32, 32), ("a", "b")), space.size, Budget(bytes=size), tariff=tariff)

@@ -36,7 +36,7 @@ def test_the_stock_network_is_a_resnet():
     assert sizer_of().cost(twenty, SPACE.size).params == 272_474  # The usual figure for ResNet-20 with projections.
     for limit in (20_000, 80_000, 2_000_000):
         stock = SPACE.decode(sizer_of(params=limit).stock())
-        assert (stock.stem, stock.head, set(stock.layers) - {"skip"}) == ("full", "mean", {"residual"})
+        assert (stock.head, set(stock.layers) - {"skip"}) == ("mean", {"residual"})
     assert sizer_of(space=DeviceSpace(stock=False), params=80_000).stock() is None
 
 
@@ -66,7 +66,7 @@ def test_the_stated_minimum_is_met():
 def test_a_search_keeps_to_the_given_blocks():
     space = DeviceSpace(operations=("inverted",))
     assert all(map(space.has, sizer_of(space=space, params=50_000).baselines()))
-    with pytest.raises(InputError, match="inverted"):
+    with pytest.raises(ValueError, match="inverted"):
         DeviceSpace(operations=("invertd",))
 
 

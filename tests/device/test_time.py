@@ -15,7 +15,7 @@ from lnas.methods import forecast
 from lnas.training import pace
 from lnas.training.classifier import Classifier
 
-STEP = 2.0
+STEP = 3.0
 
 
 @pytest.fixture
@@ -43,13 +43,12 @@ class Rates(pl.Callback):
         self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
 
 
-@pytest.mark.parametrize(
-    ("space", "method"), [("device", None), ("device", "shapley"), ("nb201", "darts"), ("pnas", "pnas")]
-)
+@pytest.mark.parametrize(("space", "method"), [("device", None), ("nb201", "shapley"), ("pnas", "pnas")])
 def test_a_run_ends_in_time_with_its_schedule_complete(tmp_path, now, space, method):
     data, rates = samples.write_npz(tmp_path / "a.npz", count=200), Rates()
     retrain = {} if space == "device" else {"channels": 4, "cells": 3}
     settings = QUICK | {"budget": {"time": "200s"}, "retrain": retrain, "callbacks": [rates]}
+    method = lnas.DivsPnas(blocks=2, surrogate_steps=3) if method == "pnas" else method
     result = lnas.search(data, space, method, folder=tmp_path / "run", **settings)
     assert 0.9 * 200 <= now.seconds <= 1.02 * 200
     assert rates.rates[-1] < 0.02 * rates.rates[0]

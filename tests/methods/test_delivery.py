@@ -46,7 +46,8 @@ for count in (1, 2, 7):
 def test_an_untidy_folder_becomes_a_model_that_runs_without_lnas(cli, tmp_path):
     photos = samples.write_untidy(tmp_path / "fotos (avión), 2")
     (photos / "dog").rename(photos / "=$dog$ <b>")
-    command = "data=folder budget.params=9k space=nb201 retrain.epochs=12 retrain.auxiliary_weight=0.4 progress=true"
+    command = "data=folder budget.params=9k space=nb201 retrain.cells=3 retrain.epochs=12 progress=true"
+    command += " retrain.auxiliary_weight=0.4"
     run = cli(SEARCH, command, "trainer.max_epochs=5 export.pt2=true export.report=true", [f"data.path={photos}"])
     result = run.result
     assert result["params"] <= 9000
@@ -97,15 +98,15 @@ def test_an_untidy_folder_becomes_a_model_that_runs_without_lnas(cli, tmp_path):
         assert (row["label"], row["confidence"]) == (task.classes[label], pytest.approx(chance.item(), abs=1e-3))
 
     page = (run.folder / "report.html").read_text()
-    assert page.count('src="data:image/svg') == page.count("src=") == 5
-    assert not re.search("<b>|<script|href=", page)
+    assert page.count('src="data:image/') == page.count("src=") >= page.count('src="data:image/svg') == 5
+    assert not re.search(r"\$ <b>|<script|href=", page)
     assert "=$dog$ &lt;b&gt;" in (run.folder / "figures" / "confusion.svg").read_text()
 
 
 def test_a_finished_search_serves_a_new_budget(cli):
-    first = cli(SEARCH, "retrain.epochs=0 budget.params=200k")
-    second = cli(f"reuse={first.folder} budget.params=20k retrain.epochs=1 retrain.subsample=0.2")
-    assert second.result["params"] <= 20_000 < 150_000 < first.result["params"] <= 200_000
+    first = cli(SEARCH, "space.blocks=2 retrain.cells=3 retrain.epochs=0 budget.params=60k")
+    second = cli(f"reuse={first.folder} budget.params=10k retrain.epochs=1 retrain.subsample=0.2")
+    assert second.result["params"] <= 10_000 < 40_000 < first.result["params"] <= 60_000
     assert second.result["alpha"] == first.result["alpha"]
     assert first.result["test"] is None is not second.result["test"]
     assert [path.name for path in second.folder.glob("checkpoints/*")] == ["retrain.ckpt"]
@@ -134,15 +135,14 @@ def test_a_shortlist_keeps_its_best_and_the_test_split_is_read_once(cli, monkeyp
 
 
 def test_a_vote_shares_the_budget_and_is_exported_whole(cli):
-    command = "space=nb201 shortlist.size=3 shortlist.combine=vote budget.params=30k export.pt2=true export.onnx=false"
-    run = cli(SEARCH, command, "retrain.epochs=1 retrain.subsample=0.3")
-    assert run.result["params"] == sum(member["params"] for member in run.result["shortlist"]) <= 30_000
+    command = "space=nb201 shortlist.size=2 shortlist.combine=vote budget.params=20k export.pt2=true export.onnx=false"
+    run = cli(SEARCH, command, "retrain.epochs=1 retrain.subsample=0.3 retrain.cells=3")
+    assert run.result["params"] == sum(member["params"] for member in run.result["shortlist"]) <= 20_000
     test = samples.problem_of(run.folder).data.test
     images, labels = test.batch(np.arange(len(test)), "cpu")
-    accuracy = (torch.export.load(run.folder / "model.pt2").module()(images).argmax(1) == labels).float().mean()
-    assert accuracy == pytest.approx(run.result["test"], abs=0.01)
-    elsewhere = torch.export.load(run.folder / "model.pt2").module().to("meta")
-    assert elsewhere(images.to("meta")).shape == (len(images), 10)
+    model = torch.export.load(run.folder / "model.pt2").module()
+    assert (model(images).argmax(1) == labels).float().mean() == pytest.approx(run.result["test"], abs=0.01)
+    assert model.to("meta")(images.to("meta")).shape == (len(images), 10)
 
 
 def test_no_signal_is_said_and_alpha_stays_finite(cli, monkeypatch):

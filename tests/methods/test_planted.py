@@ -26,7 +26,7 @@ def test_the_default_search_finds_the_operation_that_the_data_needs(cli, tmp_pat
     path = write_symmetric(tmp_path / "symmetric.npz", AXES[needed])
     space = f"space.blocks=1 space.cells=3 space.custom={{{CUSTOM}}}"
     space += " space.operations=[none,max_pool_3x3,skip_connect,sep_conv_3x3]"
-    result = cli(QUIET, space, f"data=npz data.path={path} data.shift=0 retrain.epochs=0").result
+    result = cli(QUIET, space, f"data=npz data.path={path} data.shift=0 retrain.epochs=0 search.steps=200").result
     normal = {edge.operation for edge in Architecture.parse(result["architecture"]).edges if edge.group == "normal"}
     assert needed in normal
     assert useless not in normal

@@ -97,7 +97,7 @@ def test_a_screen_never_reads_the_table(cli, training, table):
     assert [row["score"] for row in result["screen"]] == [0.5] * 3
 
 
-@pytest.mark.parametrize("space", ["darts", "dense", "mobilenet space.cells=7 retrain.cells=7", "gnn"])
+@pytest.mark.parametrize("space", ["darts space.blocks=2", "dense", "mobilenet space.cells=7 retrain.cells=7", "gnn"])
 def test_every_supernet_can_be_screened(cli, tmp_path, space):
     command = f"{SEARCH} retrain.channels=4 retrain.cells=4 space={space}"
     if space == "gnn":

@@ -76,7 +76,7 @@ def test_the_ensemble_study(cli):
 
 
 def test_the_comparison(cli, tmp_path):
-    run = cli("experiment=compare method.seeds=2 space.blocks=2 pnas.proxy_epochs=1", TINY, "export.report=true")
+    run = cli("experiment=compare method.seeds=2 space=nb201 pnas.proxy_epochs=1", TINY, "export.report=true")
     search, random, resnet = rows(run.result)
     assert random["Search seconds"] >= search["Search seconds"]
     assert 0.5 * search["Parameters"] < resnet["Parameters"] <= search["Parameters"]

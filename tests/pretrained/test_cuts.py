@@ -104,7 +104,7 @@ def mobilenet():
 def test_every_rival_keeps_the_budget_and_the_first_fills_it(mobilenet, limits):
     sizer = CutSizer(mobilenet, TASK, mobilenet.size, Budget(**limits))
     rivals = sizer.rivals(np.zeros(len(mobilenet.candidates.edges)))
-    shares = np.array([count(mobilenet.network(cut, TASK, mobilenet.size), TASK) / sizer.limits for cut in rivals])
+    shares = np.array([count(mobilenet.network(cut, TASK, mobilenet.size), TASK) / sizer.limits[:2] for cut in rivals])
     assert (shares <= 1).all()
     assert shares[0].max() > 0.97
     assert sizer.baselines()[0] in rivals[:2]

@@ -7,7 +7,7 @@ from lnas import Architecture, InputError
 from lnas.core.task import Task
 from lnas.nn.cost import count
 from lnas.spaces.base import Size
-from lnas.spaces.budget import Budget
+from lnas.spaces.budget import PARAMS, Budget
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.mobilenet import MobileSpace
 from lnas.spaces.sizer import Prices, Sizer
@@ -58,10 +58,10 @@ def test_amounts(text, amount):
 @pytest.mark.parametrize("seed", range(3))
 def test_thinning_saves_at_each_step_and_ends_at_the_least_cost(space, seed):
     prices, alpha = Prices(space, TASK, space.size), np.random.default_rng(seed).random(len(space.candidates.edges))
-    steps = thinned(space, space.derive(alpha), alpha, prices.column("params"))
+    steps = thinned(space, space.derive(alpha), alpha, prices.column(PARAMS))
     costs = [count(space.network(step, TASK, space.size), TASK).params for step in steps]
     assert costs == sorted(set(costs), reverse=True)
-    assert costs[-1] == prices.cheapest("params")
+    assert costs[-1] == prices.of(prices.cheapest(np.eye(4)[PARAMS]))[PARAMS]
     for step in steps:
         space.check(step)
 

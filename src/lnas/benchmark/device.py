@@ -18,6 +18,7 @@ from lnas import pipeline
 from lnas.benchmark.quality import Runs
 from lnas.core import storage
 from lnas.core.records import Record
+from lnas.data.images import ImageData
 from lnas.methods import delivering, measuring
 from lnas.methods.problem import Problem
 from lnas.nn.cell import Fixed, Layer
@@ -29,7 +30,6 @@ from lnas.result import Result
 from lnas.runs import build, terminal
 from lnas.serving import export, onnx_file
 from lnas.spaces.budget import LATENCY
-from lnas.spaces.device import DeviceSpace
 from lnas.spaces.mobilenet import mbconv
 from lnas.spaces.tariff import Timing
 
@@ -87,19 +87,10 @@ def fitted_mobilenet(problem: Problem) -> Callable[[], Network]:
     return builds[0]
 
 
-def strided_resnet(problem: Problem) -> Callable[[], Network]:
-    """With a stem that reduces, as for large images, where lnas's own stock network has the stem for small ones."""
-    space, stock = problem.space, problem.stock
-    assert isinstance(space, DeviceSpace) and stock
-    stem = "both" if problem.task.shape[1] > 48 else "strided"
-    shape = space.decode(stock)._replace(shrink=1, stem=stem, widths=(16, 32, 64))
-    architecture, size = measuring.settled(problem, space.encode(shape), "strided", may_change=True)
-    return partial(space.network, architecture, problem.task, size)
-
-
-def trained(problem: Problem, stage: str, choose: Callable[[Problem], Callable[[], Network]]) -> Outcome:
-    network = pipeline.train(problem, stage, choose(problem)).network
-    return outcome(problem, onnx_file.converted(export.trace(network, problem.data.preprocessing)))  # type: ignore[attr-defined]
+def trained_mobilenet(problem: Problem) -> Outcome:
+    assert isinstance(problem.data, ImageData)
+    network = pipeline.train(problem, "mobilenet", fitted_mobilenet(problem)).network
+    return outcome(problem, onnx_file.converted(export.trace(network, problem.data.preprocessing)))
 
 
 def outcome(problem: Problem, content: bytes) -> Outcome:
@@ -108,20 +99,17 @@ def outcome(problem: Problem, content: bytes) -> Outcome:
     return Outcome(test=test, latency_ms=measuring.latency_of(problem, content), bytes=len(content))
 
 
-def arms(problem: Problem) -> Iterator[tuple[str, Outcome]]:
+def arms(problem: Problem, has_mobilenet: bool) -> Iterator[tuple[str, Outcome]]:
     """Of one finished budget."""
     store, result = problem.store, Result.open(problem.store.folder, {})
     content = (store.folder / export.ONNX).read_bytes()
-    yield "lnas", store.stage("shipped", Outcome, lambda: outcome(problem, content))
-    yield "lnas, int8", store.stage("int8", Outcome, lambda: outcome(problem, delivering.in_8_bits(problem, content)))
+    yield "lnas", outcome(problem, content)
+    yield "lnas, int8", outcome(problem, delivering.in_8_bits(problem, content))
     assert result.stock and result.stock.test is not None
     timing = Timing.read(storage.read_json(store.folder / "timings" / "retrain-stock.json"))
     yield "ResNet", Outcome(test=result.stock.test, latency_ms=timing.latency_ms, bytes=timing.bytes)
-    for name, stage, choose in (
-        ("ResNet, strided stem", "strided", strided_resnet),
-        ("MobileNetV2", "v2", fitted_mobilenet),
-    ):
-        yield name, store.stage(stage, Outcome, partial(trained, problem, stage, choose))
+    if has_mobilenet:
+        yield "MobileNetV2", store.stage("mobilenet", Outcome, partial(trained_mobilenet, problem))
 
 
 def main() -> None:
@@ -130,6 +118,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--first", type=int, default=1000, help="the first seed; the defaults were tuned on seed 0")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--mobilenet", type=int, default=3, help="how many of them MobileNetV2 gets")
     arguments = parser.parse_intermixed_args()
     terminal.set_up_logging()
     runs, found = Runs(arguments.folder, [*arguments.settings, "export.report=false"]), defaultdict(list)
@@ -137,12 +126,14 @@ def main() -> None:
         metric = runs.finish(f"seed-{seed}", f"seed={seed}").metric
         problem = measuring.calibrated(build.prepare(runs.plan(f"seed-{seed}", f"seed={seed}"))[1], None)
         for number, budget in enumerate(problem.settings.budget.points, start=1):
-            for name, own in arms(problem.part(f"budget-{number}", budget=budget)):
+            for name, own in arms(
+                problem.part(f"budget-{number}", budget=budget), seed - arguments.first < arguments.mobilenet
+            ):
                 found[budget.latency, name].append((own.test, own.latency_ms, own.bytes / 1e3))
     rows = []
     for (latency, name), outcomes in found.items():
         tests, latencies, sizes = np.array(outcomes).T
-        scores = {"Budget, ms": latency, "Network": name, "Test": mean_text(metric, tests)}
+        scores = {"Budget, ms": latency, "Network": name, "Runs": len(tests), "Test": mean_text(metric, tests)}
         rows.append(scores | {"Latency, ms": latencies.mean(), "kB": sizes.mean()})
     print(table(rows))
 

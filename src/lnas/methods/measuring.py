@@ -144,9 +144,11 @@ def _verified(problem: Problem, architecture: Architecture, may_change: bool) ->
             network = _sized(sizer, architecture, may_change)
         except InputError:
             break
-        timing = sizer.tariff.timing_of(*network) or _timed(problem, *network)
+        timing = sizer.tariff.timing_of(*network)
+        if timing is None or (timing.measured > limits).any():  # The machine may have been busy then.
+            timing = _timed(problem, *network)
         used = (timing.measured / limits).max()
-        if used <= 1 and (attempt or used >= FILLED):
+        if used <= 1 and (fitting or used >= FILLED):
             return timing
         if fitting:
             return fitting

@@ -167,7 +167,9 @@ class Problem:
         if self.looks_up:
             assert self.table
             return TableEvaluator(self.table)
-        return self.training(self.settings.trainer.get("max_epochs") or epochs, curves)
+        # Networks that all fill one budget differ by less than the noise of a metric.
+        by_loss = isinstance(self.space, DeviceSpace) and not curves
+        return self.training(self.settings.trainer.get("max_epochs") or epochs, curves, by_loss)
 
     def training(self, epochs: int, curves: bool = False, by_loss: bool = False) -> TrainingEvaluator:
         settings = self.settings

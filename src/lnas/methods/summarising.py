@@ -92,7 +92,7 @@ def _with_candidates(summary: Summary, problem: Problem, findings: CandidateFind
     assert summary.architecture
     best, summary = trials.get(summary.architecture), summary.updated(evaluated=list(map(str, trials)))
     if not best:  # It was changed to fit the budget, or is the stock network.
-        return summary.updated(proxy_examples=_examples(findings.candidates))
+        return summary
     if not best.is_metric:
         return summary.updated(score=best.score)
     summary = summary.updated(proxy_examples=best.examples)

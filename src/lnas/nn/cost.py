@@ -78,7 +78,7 @@ def count(network: Network, task: Task) -> Cost:
 
 
 def itemise(network: Network, task: Task) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The whole work, and the share of each of the network's operations."""
+    """The whole work, and the share of each of the network's operations, with the sum that takes it in."""
     counter, meter, operations = FlopCounterMode(display=False), _Meter(), network.operations
     shares = {operation: np.array(Work(params=_params(operation)), float) for operation in operations}
 
@@ -88,8 +88,8 @@ def itemise(network: Network, task: Task) -> tuple[np.ndarray, list[np.ndarray]]
     def before(module: nn.Module, *_: Any) -> None:
         shares[module] -= so_far()
 
-    def after(module: nn.Module, *_: Any) -> None:
-        shares[module] += so_far()
+    def after(module: nn.Module, _: Any, output: Tensor) -> None:
+        shares[module] += so_far() + Work(elements=output.numel(), operators=1)
 
     hooks = [op.register_forward_pre_hook(before) for op in operations]
     hooks += [op.register_forward_hook(after) for op in operations]

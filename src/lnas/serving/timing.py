@@ -1,8 +1,11 @@
 """An ONNX file's latency, and small probes whose latencies say what each kind of work costs."""
 
+import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +15,9 @@ from lnas.nn.blocks import Convolution
 from lnas.nn.cost import Work
 from lnas.serving.onnx_file import INPUT, OPSET, OUTPUT, session, stripped
 
-SESSIONS, ROUNDS, ROUND_SECONDS, FEWEST_CALLS = 5, 3, 0.012, 3
+SESSIONS, ROUNDS, ROUND_SECONDS, FEWEST_CALLS = 5, 2, 0.012, 3
+QUIET, PATIENCE = 1.15, 4.0
+"""A measurement waits this many seconds at most for the machine to come within that factor of its best speed."""
 PROBES: Sequence[tuple[int, int, Sequence[tuple[int, bool]]]] = (
     (8, 8, []),
     (32, 32, []),
@@ -31,24 +36,48 @@ PROBES: Sequence[tuple[int, int, Sequence[tuple[int, bool]]]] = (
 def latency_ms(content: bytes, sessions: int = SESSIONS) -> float:
     """The median for one image on one thread.
 
-    Disturbances only ever add time. So a call counts for no more than its thread's own time, and of each session's
-    rounds the quietest counts. A whole session can be slow for where its memory lies, so the sessions are open
-    together, and their lower quartile counts.
+    Disturbances only ever add time. A round is repeated while the machine is slower than it has been, and of the
+    sessions, which differ by where their memory lies, the lower quartile counts.
     """
-    medians = []
+    yardstick, medians, end = _yardstick(), [], time.perf_counter() + PATIENCE
     for opened in [session(content, threads=1) for _ in range(sessions)]:
-        feed = {INPUT: np.random.default_rng(0).random((1, *opened.get_inputs()[0].shape[1:]), np.float32)}
-        rounds = []
-        for _ in range(ROUNDS):
-            calls, end = list[float](), time.perf_counter() + ROUND_SECONDS
-            while len(calls) < FEWEST_CALLS or time.perf_counter() < end:
-                own, started = time.thread_time(), time.perf_counter()
-                opened.run(None, feed)
-                wall = time.perf_counter() - started
-                calls.append(min(wall, time.thread_time() - own or wall))
-            rounds.append(statistics.median(calls))
+        rounds, was_quiet = [], yardstick.is_quiet()
+        while True:
+            rounds.append(_median(opened, ROUND_SECONDS))
+            is_quiet = yardstick.is_quiet()
+            if len(rounds) >= ROUNDS and ((was_quiet and is_quiet) or time.perf_counter() > end):
+                break
+            was_quiet = is_quiet
         medians.append(min(rounds))
     return 1e3 * sorted(medians)[len(medians) // 4]
+
+
+def _median(opened: Any, seconds: float) -> float:
+    """A call counts for no more than its thread's own time, which leaves out other processes' turns."""
+    feed = {INPUT: np.random.default_rng(0).random((1, *opened.get_inputs()[0].shape[1:]), np.float32)}
+    calls, end = list[float](), time.perf_counter() + seconds
+    while len(calls) < FEWEST_CALLS or time.perf_counter() < end:
+        own, started = time.thread_time(), time.perf_counter()
+        opened.run(None, feed)
+        wall = time.perf_counter() - started
+        calls.append(min(wall, time.thread_time() - own or wall))
+    return statistics.median(calls)
+
+
+class _Yardstick:
+    """A fixed graph. It shows what a thread's own time does not: a neighbour on the same core or the same memory."""
+
+    def __init__(self) -> None:
+        chain = [Convolution(3, 32), Convolution(32, 32)]
+        self.session, self.fastest = session(_graph(chain, 16, np.random.default_rng(0)), threads=1), math.inf
+
+    def is_quiet(self) -> bool:
+        now = _median(self.session, ROUND_SECONDS / 4)
+        self.fastest = min(self.fastest, now)
+        return now <= QUIET * self.fastest
+
+
+_yardstick = cache(_Yardstick)
 
 
 def probes() -> Iterator[tuple[np.ndarray, bytes, np.ndarray]]:

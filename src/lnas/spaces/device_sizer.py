@@ -25,8 +25,9 @@ SHAPES = {
 FIRST_SIDES = (8, 16, 32)
 """Of the first stage. The middle one is usual."""
 NARROW, WIDE = 16, 64
-"""A network whose first stage would be narrower does better with fewer pixels, and one as wide as that with more."""
-STOCK_WIDTHS = (16, 32)
+"""More pixels are worth trying where the first stage stays the first of these wide, and likelier past the second."""
+DEEP_STOCK = 48
+"""The stock network takes more blocks as long as its first stage stays this wide."""
 
 
 class DeviceSizer(WholeSizer):
@@ -55,20 +56,21 @@ class DeviceSizer(WholeSizer):
         return self._distinct(self._resolutions(usual._replace(layers=layers) if any(alpha) else usual))
 
     def stock(self) -> Architecture | None:
-        """A ResNet for small images (He et al. 2016). It gives up pixels before it gets narrow, and deepens if wide."""
+        """A ResNet (He et al. 2016) at its likeliest resolution, which deepens before it gets wide.
+
+        Its stem reduces by a stride. At equal latency that is far better than the usual stem for small images.
+        """
         if not self.space.stock:
             return None
 
-        def resnet(shrink: int, depth: int, width: int) -> Shape:
+        def resnet(depth: int) -> Shape:
             layers = (("residual",) * depth + (SKIP,) * (DEPTH - depth)) * STAGES
-            return Shape(shrink, "full", "mean", tuple(width << stage for stage in range(STAGES)), layers)
+            shape = self._resolutions(Shape(1, "full", "mean", (16, 32, 64), layers))[0]
+            return shape._replace(stem="strided") if shape.stem == "pooling" else shape
 
-        narrow, wide = STOCK_WIDTHS
-        shrinks = list(dict.fromkeys(self._shrink_to(side) for side in (32, 16, 8)))
-        choices = [resnet(shrinks[0], depth, wide) for depth in range(DEPTH, 1, -1)]
-        choices += [resnet(shrink, 1, width) for shrink in shrinks for width in (narrow, WIDTHS[0])]
-        found = next(filter(self._fits, choices), None)
-        return found and self.space.encode(self._filled(found))
+        deeper = (shape for shape in map(resnet, range(DEPTH, 1, -1)) if self._first_width(shape) >= DEEP_STOCK)
+        shape = next(deeper, resnet(1))
+        return self.space.encode(self._filled(shape)) if self._first_width(shape) else None
 
     def _allowed(self, layers: Sequence[str]) -> tuple[str, ...]:
         """Where `space.operations` lacks a block, its first one stands in."""
@@ -82,7 +84,7 @@ class DeviceSizer(WholeSizer):
         """The shape at its likeliest resolution, and at the next likeliest."""
         coarse, usual, fine = (self._at(shape, side) for side in FIRST_SIDES)
         width, finer = self._first_width(usual), self._first_width(fine)
-        if width < NARROW:
+        if not width:
             return [coarse, usual]
         if width >= WIDE and finer >= NARROW:
             return [fine, usual]

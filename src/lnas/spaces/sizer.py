@@ -16,6 +16,7 @@ from lnas.core.errors import InputError
 from lnas.core.task import Task
 from lnas.core.units import latency_text
 from lnas.nn.cost import Cost, cost_of, itemise
+from lnas.nn.network import Network
 from lnas.spaces.base import Block, Size, Space
 from lnas.spaces.budget import COSTS, LATENCY, MEASURED, Budget
 from lnas.spaces.tariff import Tariff
@@ -27,13 +28,15 @@ class Prices:
 
     def __init__(self, space: Space, task: Task, size: Size, tariff: Tariff | None = None) -> None:
         self.space, tariff = space, tariff or Tariff()
-        with torch.random.fork_rng(devices=[]):
-            network = space.network(space.candidates, task, size)
+        network = _network(space, space.candidates, task, size)
         whole, items = itemise(network, task)
         self.fixed = tariff.of(whole - np.sum(items, 0))
         self.edges: dict[Edge, np.ndarray] = defaultdict(lambda: np.zeros(len(COSTS)))
         for edge, item in zip(network.edges, items, strict=True):
             self.edges[edge] += tariff.of(item)
+        if np.any(tariff.rates):  # Sums do not quite add up over the edges. The price is exact where it is least.
+            least = self.cheapest(1 / tariff.of(whole).clip(1e-9))
+            self.fixed += tariff.of(itemise(_network(space, least, task, size), task)[0]) - self.of(least)
 
     def of(self, architecture: Architecture) -> np.ndarray:
         return np.asarray(self.fixed + sum(self.edges[edge] for edge in architecture.edges))
@@ -95,8 +98,7 @@ class Sizer:
         self._sizes: dict[Architecture, Size] = {}
 
     def work(self, architecture: Architecture, size: Size) -> np.ndarray:
-        with torch.random.fork_rng(devices=[]):
-            return itemise(self.space.network(architecture, self.task, size), self.task)[0]
+        return itemise(_network(self.space, architecture, self.task, size), self.task)[0]
 
     def cost(self, architecture: Architecture, size: Size) -> Cost:
         return cost_of(self.work(architecture, size))
@@ -219,6 +221,10 @@ class Sizer:
             return self.size
         least, (channels, cells) = self.smallest(architecture)[1], self.size
         if exceeds(least):
+            # Prices of latency and bytes are not quite those of the whole network. Its measurement will decide.
+            is_searched = self.space.has(architecture) and not self.is_fixed
+            if self.budget.is_measured and is_searched and self.admits(architecture):
+                return least
             raise self._refusal("network of this architecture", self.price(architecture, least))
         widths = range(least.channels, channels + 1)
         ladder = [least, *(Size(width, max(least.cells, round(cells * sqrt(width / channels)))) for width in widths)]
@@ -264,6 +270,11 @@ class WholeSizer(Sizer):
     @cached_property
     def _cheapest(self) -> Architecture:
         raise NotImplementedError
+
+
+def _network(space: Space, architecture: Architecture, task: Task, size: Size) -> Network:
+    with torch.random.fork_rng(devices=[]):
+        return space.network(architecture, task, size)
 
 
 def _amount(cost: int, value: float) -> str:
