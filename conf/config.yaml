@@ -131,7 +131,7 @@ budget:  # Hard limits. A list such as [0.1ms,0.3ms] gives a model at each, from
 export:
   pt2: true
   onnx: auto  # auto writes it beside model.pt2 if the `onnx` extra is installed.
-  int8: false  # Quantise model.onnx to 8 bits. Budgets then apply to it.
+  int8: false  # Quantise model.onnx, which budgets then apply to. full computes in integers even where slower.
   report: true
 
 hydra:

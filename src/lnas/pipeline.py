@@ -39,7 +39,7 @@ def check(method: Search, problem: Problem) -> None:
     retraining.check(problem)
     if problem.retraining.epochs:
         export.wants_onnx(problem.settings.export.onnx)
-        export.wants_onnx(problem.settings.export.int8, "export.int8=true")
+        export.wants_onnx(bool(problem.settings.export.int8), "export.int8=true")
     rehearsal.retraining(problem, given(method))
     for sizer in problem.sizers:
         sizer.check(given(method))

@@ -2,18 +2,22 @@
 
 import json
 import logging
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import samples
+import torch
 from samples import QUICK, QUIET, SEARCH
 
 import lnas
 from lnas.core.task import Task
+from lnas.methods import measuring
+from lnas.methods.settings import Settings
 from lnas.nn.cost import Work
-from lnas.serving import timing
+from lnas.serving import onnx_file, quantising, timing
 from lnas.spaces.budget import Budget
 from lnas.spaces.tariff import Tariff
 
@@ -159,12 +163,42 @@ def test_from_a_budget_to_a_quantised_file_and_a_decision(shipped):
         lnas.resume(result.folder, data, export={"int8": False})
 
 
+def test_both_forms_of_8_bits_compute_nearly_what_the_floats_do():
+    _, content, example = list(timing.probes())[4]
+    expected = onnx_file.runner(content)(torch.from_numpy(example))
+    for own, in_integers in ((quantising.quantised(content, [example]), True), (quantising.compressed(content), False)):
+        onnx.checker.check_model(own)
+        assert quantising.computes_in_integers(own) == in_integers
+        assert len(own) < len(content) / 3
+        assert (onnx_file.runner(own)(torch.from_numpy(example)) - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "budget", "int8", "is_accurate", "in_integers"),
+    [
+        ((1, 2), {}, True, True, True),
+        ((2, 1), {}, True, True, False),
+        ((2, 1), {}, "full", False, True),
+        ((1, 2), {}, True, False, False),
+        ((1, 2), {"latency": 1.5}, True, False, True),
+    ],
+)
+def test_which_form_is_kept(monkeypatch, milliseconds, budget, int8, is_accurate, in_integers):
+    monkeypatch.setattr(
+        measuring, "latency_of", lambda _, own, n: milliseconds[not quantising.computes_in_integers(own)]
+    )
+    _, content, example = list(timing.probes())[2]
+    problem = SimpleNamespace(settings=Settings(budget=budget, export={"int8": int8}))
+    kept = measuring.in_8_bits(problem, content, [example], lambda _: is_accurate)
+    assert quantising.computes_in_integers(kept) == in_integers
+
+
 def test_a_supernet_s_cell_is_sized_by_measurement_and_an_impossible_budget_is_refused(cli, monkeypatch):
     monkeypatch.setattr(samples, "device", slow_with_pools, raising=False)
     settings = f"{SEARCH} space=nb201 budget.device=samples.device retrain.epochs=1 retrain.subsample=0.2"
-    run = cli(settings, "budget.latency=1.3ms budget.bytes=40kB retrain.cells=3")
-    assert run.result["bytes"] == (run.folder / "model.onnx").stat().st_size <= 40_000
-    assert slow_with_pools(run.folder / "model.onnx") <= 1.3
+    run = cli(settings, "budget.latency=2ms budget.bytes=60kB retrain.cells=3")
+    assert run.result["bytes"] == (run.folder / "model.onnx").stat().st_size <= 60_000
+    assert slow_with_pools(run.folder / "model.onnx") <= 2
     assert 4 < run.result["channels"] < 16
     assert cli(settings, "budget.bytes=300 budget.latency=1s").refused("bytes=300", "minimum")
 

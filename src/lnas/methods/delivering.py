@@ -24,7 +24,7 @@ from lnas.tasks import objective_of
 from lnas.training import origin
 from lnas.training.tally import Tally
 
-CALIBRATION_IMAGES, BATCH = 256, 16
+CALIBRATION_IMAGES, MOST_COMPARED, BATCH = 256, 2000, 16
 MORE_SESSIONS = 25
 NOTABLE_LOSS = 0.02
 """Of a metric's value, to quantisation."""
@@ -80,17 +80,28 @@ def _with_costs(summary: Summary, problem: Problem) -> Summary:
 
 
 def _quantise(problem: Problem) -> None:
+    from lnas.serving.quantising import computes_in_integers  # Its libraries are an extra.
+
     folder = problem.store.folder
-    storage.write(folder / export.ONNX, in_8_bits(problem, (folder / export.FLOAT_ONNX).read_bytes()))
-    export.note_quantised(folder, min(CALIBRATION_IMAGES, len(problem.splits(problem.retraining)[0])))
+    storage.write(folder / export.ONNX, content := in_8_bits(problem, (folder / export.FLOAT_ONNX).read_bytes()))
+    export.note_quantised(folder, problem.settings.export.int8, computes_in_integers(content))
 
 
 def in_8_bits(problem: Problem, content: bytes) -> bytes:
     """An ONNX file, calibrated on training images."""
-    from lnas.serving.quantising import quantised  # Its libraries are an extra.
+    (train, valid), metric = problem.splits(problem.retraining), problem.task.metric
 
-    batches = Batches(Sample(problem.splits(problem.retraining)[0], CALIBRATION_IMAGES), BATCH, train=False)
-    return quantised(content, (_as_exported(problem, images).numpy() for images, _ in batches))
+    def is_accurate(quantised: bytes) -> bool:
+        sample = Sample(valid or train, MOST_COMPARED)
+        before, after = (evaluate(problem, each, sample).metrics.get(metric) for each in (content, quantised))
+        return not (before and after and _loses(metric, before["value"], after["value"], NOTABLE_LOSS / 2))
+
+    batches = Batches(Sample(train, CALIBRATION_IMAGES), BATCH, train=False)
+    return measuring.in_8_bits(problem, content, (_as_exported(problem, x).numpy() for x, _ in batches), is_accurate)
+
+
+def _loses(metric: str, before: float, after: float, share: float) -> bool:
+    return oriented(metric, before - after) > share * abs(before)
 
 
 def evaluate(problem: Problem, content: bytes, split: Split) -> Evaluation:
@@ -138,7 +149,7 @@ def _overruns(summary: Summary, problem: Problem) -> list[str]:
         found.append(f"{export.ONNX} has {bytes_text(summary.bytes)}, which is over the budget.")
     metric, split = summary.metric, "test" if summary.headline("test") is not None else "valid"
     before, after = summary.headline(split), summary.deployed(split)
-    if before is not None and after and oriented(metric, before - after["value"]) > NOTABLE_LOSS * abs(before):
+    if before is not None and after and _loses(metric, before, after["value"], NOTABLE_LOSS):
         found.append(
             f"Quantisation takes the {metric_title(metric)} from {value_text(metric, before)} to "
             f"{value_text(metric, after['value'])}. {export.FLOAT_ONNX} is the model in floats."

@@ -7,6 +7,7 @@ import math
 import pkgutil
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from lnas.data.images import ImageData
 from lnas.methods.problem import Problem
 from lnas.serving import export
 from lnas.spaces.base import Size
-from lnas.spaces.budget import MEASURED
+from lnas.spaces.budget import BYTES, LATENCY, MEASURED
 from lnas.spaces.sizer import Sizer
 from lnas.spaces.tariff import Tariff, Timing
 
@@ -28,6 +29,8 @@ MARGINS = (0.85, 0.99)
 """Latency drifts by about a tenth between measurements. A file's size changes by a few bytes with its weights."""
 NEAR_THE_FLOOR = 0.5
 """Where the smallest network is expected to take this share of a limit, it is measured before anything is promised."""
+QUICKLY = 2
+"""The sessions of a measurement that no promise rests on."""
 FILLED, CAUTION, MOST_ROUNDS = 0.8, 0.02, 8
 
 
@@ -95,12 +98,28 @@ def _timed(problem: Problem, architecture: Architecture, size: Size) -> Timing:
     return Timing(architecture=architecture, **size._asdict(), latency_ms=latency, bytes=len(content), seconds=seconds)
 
 
-def _as_deployed(problem: Problem, content: bytes, example: np.ndarray) -> bytes:
-    if not problem.settings.export.int8:
-        return content
-    from lnas.serving.quantising import quantised
+def in_8_bits(
+    problem: Problem, content: bytes, batches: Iterable[np.ndarray], is_accurate: Callable[[bytes], bool] | None = None
+) -> bytes:
+    """With integer arithmetic where that is faster, accurate and within the budget, and else with 8-bit weights alone.
 
-    return quantised(content, [example])
+    In a small or narrow network, the casts between layers cost more than integers save.
+    """
+    from lnas.serving import quantising
+
+    integers, limits = quantising.quantised(content, batches), problem.settings.budget.limits
+    if problem.settings.export.int8 == "full":
+        return integers
+    floats = quantising.compressed(content)
+    latency = latency_of(problem, floats, QUICKLY)
+    if len(floats) <= limits[BYTES] < len(integers) or latency < latency_of(problem, integers, QUICKLY):
+        return floats
+    has_choice = latency <= MARGINS[0] * limits[LATENCY]
+    return floats if has_choice and is_accurate and not is_accurate(integers) else integers
+
+
+def _as_deployed(problem: Problem, content: bytes, example: np.ndarray) -> bytes:
+    return in_8_bits(problem, content, [example]) if problem.settings.export.int8 else content
 
 
 def _tariff(problem: Problem, given: Architecture | None) -> Tariff:
@@ -111,7 +130,7 @@ def _tariff(problem: Problem, given: Architecture | None) -> Tariff:
     for work, graph, example in timing.probes():
         content = _as_deployed(problem, graph, example)
         works.append(work)
-        measured.append((latency_of(problem, content, sessions=2), len(content)))
+        measured.append((latency_of(problem, content, QUICKLY), len(content)))
     tariff = Tariff.fitted(np.array(works), np.array(measured), MARGINS)
     if problem.latencies is not None:
         tariff = Tariff(rates=[[0.0] * len(works[0]), tariff.rates[1]], margins=(1.0, MARGINS[1]))

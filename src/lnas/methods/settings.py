@@ -101,8 +101,8 @@ class Export:
     pt2: bool = True
     onnx: bool | Literal["auto"] = "auto"
     """`auto` writes it beside `model.pt2` if the `onnx` extra is installed."""
-    int8: bool = False
-    """Whether `model.onnx` is quantised to 8 bits. Budgets then apply to it."""
+    int8: bool | Literal["full"] = False
+    """Whether `model.onnx` has 8 bits. Budgets then apply to it. `full` computes in integers even where slower."""
     report: bool = True
 
 

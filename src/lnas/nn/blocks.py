@@ -63,7 +63,9 @@ def _plain(source: int, target: int, stride: int) -> Design:
 
 def _pooled(source: int, target: int, stride: int) -> Design:
     """As `plain`, but it reduces by a max pool, as VGG does."""
-    return Design([Convolution(source, target, pools=stride > 1)])
+    if stride == 1:
+        return _plain(source, target, stride)
+    return Design([Convolution(source, target, activates=True, pools=True)], activates=False)
 
 
 def _residual(source: int, target: int, stride: int) -> Design:

@@ -40,7 +40,7 @@ class Request:
     def resumed(cls, folder: Path, given: Config, typed: Sequence[str]) -> "Request":
         before, config = load(folder), amended(folder, given, typed, FREE, "resume")
         is_sized_for_it = at(config, "budget.latency") or at(config, "budget.bytes")
-        if is_sized_for_it and bool(at(before, "export.int8")) != bool(at(config, "export.int8")):
+        if is_sized_for_it and (at(before, "export.int8") or False) != (at(config, "export.int8") or False):
             raise InputError(f"The budget of {folder} was met with its own export.int8. Change that with reuse=.")
         asks = any(key.startswith("export") and at(config, key) for key in typed)
         moved = any(at(before, key) != at(config, key) for key in ("data.path", "evaluator.path"))
@@ -65,7 +65,7 @@ class Request:
             raise InputError(f"finetune={source} holds no model. Give a finished run that retrained on images.")
         architecture = storage.read_json(source / "model.json")["members"][0]["architecture"]
         config = given | {"finetune": str(source), "space": stored["space"], "architecture": architecture}
-        for section, usual in (("retrain", FINE_TUNING), ("export", {"int8": bool(at(stored, "export.int8"))})):
+        for section, usual in (("retrain", FINE_TUNING), ("export", {"int8": at(stored, "export.int8") or False})):
             config[section] = given[section] | {k: v for k, v in usual.items() if f"{section}.{k}" not in names}
         if "choices" in given:
             config["choices"] = given["choices"] | {"space": at(stored, "choices.space")}

@@ -99,13 +99,13 @@ def write_model(
     return failures
 
 
-def note_quantised(folder: Path, images: int) -> None:
+def note_quantised(folder: Path, setting: bool | str, in_integers: bool) -> None:
     about = storage.read_json(folder / "model.json")
-    about["exports"][ONNX] = {"int8": True, "calibration_images": images, "versions": _versions(".onnx")}
+    about["exports"][ONNX] = {"int8": setting, "integer_arithmetic": in_integers, "versions": _versions(".onnx")}
     storage.write_json(folder / "model.json", about)
 
 
-def drop_other_precision(folder: Path, int8: bool) -> None:
+def drop_other_precision(folder: Path, int8: bool | str) -> None:
     """For a run that is exported again: `model.onnx` goes unless `model.json` says that it is of the wanted kind."""
     with suppress(FileNotFoundError, InputError):
         if storage.read_json(folder / "model.json").get("exports", {}).get(ONNX, {}).get("int8", False) != int8:

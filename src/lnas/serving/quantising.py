@@ -1,4 +1,4 @@
-"""Static quantisation of an ONNX file to 8 bits, in the standard form that wraps each operator in a pair of casts."""
+"""Two ways to take an ONNX file to 8 bits, both in standard operators."""
 
 import logging
 import tempfile
@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from lnas.serving.onnx_file import INPUT, stripped
 
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 BETWEEN = ("Add", "AveragePool", "Clip", "Concat", "MaxPool", "Relu")
+FEWEST_WEIGHTS = 64
+"""Of a tensor that is worth its scales and its two operators."""
 
 
 class _Reader(quantization.CalibrationDataReader):
@@ -25,7 +28,7 @@ class _Reader(quantization.CalibrationDataReader):
 
 
 def quantised(content: bytes, batches: Iterable[np.ndarray]) -> bytes:
-    """Each activation gets the range that it has on `batches`, and each channel of weights its own scale."""
+    """It computes in integers. Each activation gets its range on `batches`, and each channel of weights a scale."""
     model = onnx.load_from_string(content)
     for number, node in enumerate(model.graph.node):
         node.name = f"node{number}"
@@ -45,6 +48,30 @@ def quantised(content: bytes, batches: Iterable[np.ndarray]) -> bytes:
             extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
         )
         return stripped(_without_zero_offsets(onnx.load(target)))
+
+
+def compressed(content: bytes) -> bytes:
+    """Only the stored weights have 8 bits. A runtime makes floats of them as it loads the file."""
+    model = onnx.load_from_string(content)
+    graph, restoring = model.graph, []
+    axes = {node.input[1]: -(node.op_type == "MatMul") for node in graph.node if node.op_type in WEIGHTED}
+    for tensor in [each for each in graph.initializer if each.name in axes and np.prod(each.dims) >= FEWEST_WEIGHTS]:
+        name, weights = tensor.name, numpy_helper.to_array(tensor)
+        within = tuple(np.delete(range(weights.ndim), axes[name]).tolist())
+        scales = np.abs(weights).max(within, keepdims=True).clip(1e-20) / np.float32(127)
+        tensor.CopyFrom(numpy_helper.from_array(np.rint(weights / scales).astype(np.int8), f"{name}_levels"))
+        graph.initializer.append(numpy_helper.from_array(scales, f"{name}_scales"))
+        # Not DequantizeLinear, which ONNX Runtime would compute anew in each call.
+        restoring.append(helper.make_node("Cast", [f"{name}_levels"], [f"{name}_cast"], to=onnx.TensorProto.FLOAT))
+        restoring.append(helper.make_node("Mul", [f"{name}_cast", f"{name}_scales"], [name]))
+    nodes = [*restoring, *graph.node]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    return stripped(model)
+
+
+def computes_in_integers(content: bytes) -> bool:
+    return any(node.op_type == "QuantizeLinear" for node in onnx.load_from_string(content).graph.node)
 
 
 def _at_the_ends(nodes: Sequence[onnx.NodeProto]) -> list[str]:
