@@ -13,12 +13,12 @@ from torch import nn
 from lnas.core import storage
 from lnas.core.architecture import Architecture
 from lnas.core.findings import Choice, Findings, SupernetFindings
-from lnas.core.summary import Evaluation, Member, Mistakes, Summary, oriented
+from lnas.core.summary import Evaluation, Member, Summary, oriented
 from lnas.methods import choosing, delivering, measuring, mistakes, rehearsal, retraining, summarising
 from lnas.methods.base import Given, Search
 from lnas.methods.planning import SEARCH_SHARE
 from lnas.methods.problem import Problem
-from lnas.methods.retraining import Retrained
+from lnas.methods.retraining import Contest, Retrained
 from lnas.nn.network import Network
 from lnas.nn.vote import vote
 from lnas.report import page
@@ -55,37 +55,23 @@ def run(method: Search, problem: Problem) -> Summary:
 
 
 def _from_data_to_model(method: Search, problem: Problem) -> Summary:
-    clock = problem.clock
-    with clock.limited(reserve=problem.timetable.delivery):
-        with clock.limited(SEARCH_SHARE if problem.retraining.epochs else 1):
+    with problem.clock.limited(reserve=problem.timetable.delivery):
+        with problem.clock.limited(SEARCH_SHARE if problem.retraining.epochs else 1):
             # 1. Search: the method gives α for each edge, or scores for whole architectures.
             findings = search(method, problem)
 
             # 2. Choose: the architectures that fit the budget, best first.
             ranking = choosing.rank(problem, findings)
 
-        # 3. Retrain the best one, at the size that the budget allows. Of a shortlist, the best by validation is kept,
-        # or else all of them vote. So is a stock network, if the space has one and it validates better.
-        may_change, size = not isinstance(findings, Choice), problem.settings.shortlist.size
-        stock = problem.stock if may_change else None
-        with clock.limited(size / (size + bool(stock))):
-            members = retraining.members(problem, ranking, partial(retrain, problem, may_change=may_change))
-        kept = sorted(members, key=lambda each: -each.merit)[: problem.sizer.copies]
-        rivals = [kept[0], retrain(problem, stock, "retrain-stock", may_change=True)] if stock else []
-    if rivals and rivals[1].merit > rivals[0].merit:
-        kept = rivals[1:]
-    summary = summarising.of_members(problem, findings.method, members, kept)
-    if rivals:
-        searched, plain = (_tested(problem, each, each in kept) for each in rivals)
-        summary = summary.updated(searched=searched, stock=plain)
+        # 3. Retrain the best one, at the size that the budget allows. Of a shortlist and a stock network, the best by
+        # validation is kept, or else the whole shortlist votes.
+        is_searched = not isinstance(findings, Choice)
+        contest = retraining.contest(problem, ranking, partial(retrain, problem, may_change=is_searched), is_searched)
+    summary = summarising.of_members(problem, findings.method, contest.members, contest.kept)
 
     # 4. Test the model, and export it.
     if problem.retraining.epochs:
-        model = vote([each.module for each in kept if each.module], problem.task)
-        valid = kept[0].valid if len(kept) == 1 else retraining.validate(problem, model)
-        summary = summarising.with_metrics(summary, problem, valid, test(problem, model))
-        summary = delivering.deliver(summary, problem, model, kept)
-        _note_mistakes(problem, model)
+        summary = _test_and_export(summary, problem, contest)
     else:
         summary = summarising.with_metrics(summary, problem, None, None)
 
@@ -154,20 +140,27 @@ def test(problem: Problem, model: nn.Module, stage: str = "test") -> Evaluation 
     return problem.store.stage(stage, Evaluation, compute, depends=fingerprint(model))
 
 
+def _test_and_export(summary: Summary, problem: Problem, contest: Contest) -> Summary:
+    kept = contest.kept
+    model = vote([each.module for each in kept if each.module], problem.task)
+    valid = kept[0].valid if len(kept) == 1 else retraining.validate(problem, model)
+    summary = summarising.with_metrics(summary, problem, valid, test(problem, model))
+    if contest.stock:
+        searched, stock = (_tested(problem, each, each in kept) for each in (contest.ranked[0], contest.stock))
+        summary = summary.updated(searched=searched, stock=stock)
+    summary = delivering.deliver(summary, problem, model, kept)
+    try:
+        mistakes.note(problem, model)
+    except Exception as error:  # No fault in a picture may cost the result.
+        return summary.warned(f"The report has no pictures of mistakes: {type(error).__name__}: {error}")
+    return summary
+
+
 def _tested(problem: Problem, rival: Retrained, is_kept: bool) -> Member:
     assert rival.module
     evaluation = test(problem, rival.module, "test" if is_kept else "test-rival")
-    rival.module.executor.release()
     score = evaluation.metrics.get(problem.task.metric) if evaluation else None
     return rival.member.updated(kept=is_kept, test=score and score["value"])
-
-
-def _note_mistakes(problem: Problem, model: nn.Module) -> None:
-    """`mistakes.json`, for the report."""
-    split = problem.data.test or problem.splits(problem.retraining)[1]
-    if split and problem.settings.export.report and problem.cluster.is_rank_zero and problem.data.modality == "images":
-        compute = partial(mistakes.worst, problem, model, split)
-        problem.store.alone().stage("mistakes", Mistakes, compute, depends=fingerprint(model))
 
 
 def conclude(problem: Problem, summarise: Callable[[], Summary]) -> Summary:

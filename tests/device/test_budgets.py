@@ -205,7 +205,7 @@ def test_a_supernet_s_cell_is_sized_by_measurement_and_an_impossible_budget_is_r
 
 def test_a_table_of_latencies_as_a_spreadsheet_saves_it(cli, tmp_path, caplog):
     path, cells = tmp_path / "Pixel 3.csv", samples.NATS_CELLS
-    rows = [f"{cell};{latency};7" for cell, latency in zip(cells, ("2500", "1500,5", ""), strict=True)]
+    rows = [f"{cell};{latency};7" for cell, latency in zip(cells, ("2500", "1500,5", "-1.0"), strict=True)]
     path.write_text("\r\n".join(["Timed in May", "", "Arch;Latency (us);Energy", *rows]), "utf-8-sig")
     settings = [*SEARCH.split(), "space=nb201", "retrain.epochs=0", f"budget.device={path}", "pnas.proxy_epochs=1"]
     with caplog.at_level(logging.ERROR):

@@ -14,16 +14,20 @@ from lnas.runs import terminal
 
 OUTSIDE = """
 import statistics, sys, time, numpy, onnxruntime
-options = onnxruntime.SessionOptions()
+options, medians = onnxruntime.SessionOptions(), {path: [] for path in sys.argv[1:]}
 options.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(sys.argv[1], options)
-feed, calls = {"images": numpy.random.rand(1, *session.get_inputs()[0].shape[1:]).astype("float32")}, []
-for _ in range(600):
-    started = time.perf_counter()
-    session.run(None, feed)
-    calls.append(time.perf_counter() - started)
-print(1e3 * statistics.median(calls[100:]))
+for path in sys.argv[1:] * 30:
+    session = onnxruntime.InferenceSession(path, options)
+    feed, calls = {"images": numpy.random.rand(1, *session.get_inputs()[0].shape[1:]).astype("float32")}, []
+    for _ in range(100):
+        started = time.perf_counter()
+        session.run(None, feed)
+        calls.append(time.perf_counter() - started)
+    medians[path].append(1e3 * statistics.median(calls))
+for own in medians.values():
+    print(min(own), statistics.median(own))
 """
+"""Thirty passes over all the files. A shared machine's speed swings, so it gives the quietest and the usual."""
 SHORT = "retrain.epochs=1 export.report=false trainer.max_epochs=1 trainer.limit_train_batches=3"
 CANDIDATES, SUPERNET = "evaluator.queries=3", "shapley.permutations=2"
 CASES = [
@@ -57,14 +61,16 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     terminal.set_up_logging()
     runs, rows = Runs(arguments.folder, [*arguments.settings, *SHORT.split()]), []
-    for number, case in enumerate(CASES):
-        result = runs.finish(str(number), *case.split())
-        path = runs.folder / str(number) / "model.onnx"
-        latency = float(subprocess.run([sys.executable, "-c", OUTSIDE, path], check=True, capture_output=True).stdout)
-        found = {"latency": latency, "bytes": path.stat().st_size, "params": result.params, "macs": result.macs}
-        shares = {name: (found[name] or 0) / limit for name, limit in (result.budget or {}).items()}
+    results = [runs.finish(str(number), *case.split()) for number, case in enumerate(CASES)]
+    paths = [runs.folder / str(number) / "model.onnx" for number in range(len(CASES))]
+    timed = subprocess.run([sys.executable, "-c", OUTSIDE, *paths], check=True, capture_output=True, text=True)
+    for case, result, path, line in zip(CASES, results, paths, timed.stdout.splitlines(), strict=True):
+        (quietest, usual), limits = map(float, line.split()), result.budget or {}
+        found = {"latency": quietest, "bytes": path.stat().st_size, "params": result.params, "macs": result.macs}
+        shares = {name: (found[name] or 0) / limit for name, limit in limits.items()}
         used = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
         rows.append({"Settings": case, "Share of each limit": used, "Held": max(shares.values()) <= 1})
+        rows[-1]["In the usual pass"] = f"{usual / limits['latency']:.0%}" if "latency" in limits else ""
     print(table(rows))
 
 

@@ -57,7 +57,7 @@ class Sheet:
         unit = next((suffix for suffix in ("us", "µs", "s") if name.endswith(f"_{suffix}")), "")
         place, values = position(self._header, name, self.path), dict[str, float]()
         for line, cell, row in self._rows:
-            if (text := row[place].lower()) in _BLANK:
+            if (text := row[place].lower()) in (*_BLANK, "-1", "-1.0"):  # HW-NAS-Bench's mark of a failed measurement.
                 continue
             try:
                 if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):

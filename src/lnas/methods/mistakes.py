@@ -4,6 +4,7 @@ import base64
 import heapq
 import io
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,11 +17,20 @@ from lnas.data.batches import Batches
 from lnas.data.views import Sample
 from lnas.methods.problem import Problem
 from lnas.tasks import objective_of
+from lnas.training.checkpoints import fingerprint
 
 SHOWN, MOST_READ, THUMBNAIL = 12, 2000, 128
 
 
-def worst(problem: Problem, model: nn.Module, split: Split) -> Mistakes:
+def note(problem: Problem, model: nn.Module) -> None:
+    """`mistakes.json`, where there is a report to show them."""
+    split = problem.data.test or problem.splits(problem.retraining)[1]
+    if split and problem.settings.export.report and problem.cluster.is_rank_zero and problem.data.modality == "images":
+        compute = partial(_worst, problem, model, split)
+        problem.store.alone().stage("mistakes", Mistakes, compute, depends=fingerprint(model))
+
+
+def _worst(problem: Problem, model: nn.Module, split: Split) -> Mistakes:
     """By their loss."""
     sample = Sample(split, MOST_READ)
     found = heapq.nlargest(SHOWN, _wrong(problem, model, sample), key=lambda each: each[0])

@@ -142,7 +142,9 @@ class Problem:
     @property
     def stock(self) -> Architecture | None:
         """The hand-made network that a searched one has to beat on validation data, where the space has one."""
-        return self.sizer.stock() if self.settings.retrain.epochs and self.sizer.copies == 1 else None
+        if not (self.space.is_sized and self.settings.retrain.epochs and self.sizer.copies == 1):
+            return None
+        return self.sizer.stock() if self.splits(self.retraining)[1] else None
 
     @property
     def exports(self) -> list[str]:
@@ -198,7 +200,7 @@ class Problem:
         """The recipe with a number for `epochs`, and with a validation split if a shortlist is ranked by one."""
         recipe, shortlist = self.settings.retrain, self.settings.shortlist
         is_ranked = shortlist.size > 1 and (shortlist.combine == "best" or shortlist.selection == "adaptive")
-        if (is_ranked or (self.space.is_sized and self.stock)) and not recipe.valid_fraction:
+        if is_ranked and not recipe.valid_fraction:
             recipe = replace(recipe, valid_fraction=SHORTLIST_VALIDATION)
         if recipe.epochs != "auto":
             return recipe

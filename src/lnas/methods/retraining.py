@@ -34,6 +34,27 @@ class Retrained:
     """Its validation metric, turned so that more is better."""
 
 
+Retrain = Callable[[Architecture, str], Retrained]
+"""It also gets its stage's name."""
+
+
+@dataclass
+class Contest:
+    """The trained networks, of which `copies` are kept."""
+
+    members: list[Retrained]
+    stock: Retrained | None
+    copies: int
+
+    @property
+    def ranked(self) -> list[Retrained]:
+        return sorted(self.members, key=lambda each: -each.merit)
+
+    @property
+    def kept(self) -> list[Retrained]:
+        return [self.stock] if self.stock and self.stock.merit > self.ranked[0].merit else self.ranked[: self.copies]
+
+
 def check(problem: Problem) -> None:
     recipe, chosen = problem.retraining, problem.settings.shortlist
     if recipe.epochs:
@@ -48,8 +69,16 @@ def validate(problem: Problem, model: nn.Module) -> Evaluation | None:
     return None if split is None else problem.fitter.evaluate(model, problem.task, split).evaluation()
 
 
-def members(problem: Problem, ranking: Ranking, retrain: Callable[[Architecture, str], Retrained]) -> list[Retrained]:
-    """The best architecture, or a shortlist in the order of its selection. `retrain` also gets its stage's name."""
+def contest(problem: Problem, ranking: Ranking, retrain: Retrain, has_stock: bool) -> Contest:
+    """Under `budget.time`, each network gets an equal share."""
+    stock, size = problem.stock if has_stock else None, problem.settings.shortlist.size
+    with problem.clock.limited(size / (size + bool(stock))):
+        members = _members(problem, ranking, retrain)
+    return Contest(members, stock and retrain(stock, "retrain-stock"), problem.sizer.copies)
+
+
+def _members(problem: Problem, ranking: Ranking, retrain: Retrain) -> list[Retrained]:
+    """The best architecture, or a shortlist in the order of its selection."""
     numbers, size = count(1), problem.settings.shortlist.size
 
     @cache

@@ -110,7 +110,9 @@ def front(points: list[Point], metric: str) -> Figure:
         axes.margins(x=0.15)
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5, 7)), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False, handletextpad=1.5
+    )
     return figure
 
 

@@ -9,7 +9,7 @@ from lnas import pipeline
 from lnas.core import storage
 from lnas.core.summary import Point, Summary, oriented
 from lnas.methods.base import Search
-from lnas.methods.planning import SEARCH_SHARE
+from lnas.methods.planning import REPORTING, SEARCH_SHARE
 from lnas.methods.problem import Problem
 from lnas.spaces.budget import CostName
 
@@ -34,7 +34,7 @@ def _conduct(method: Search, problem: Problem) -> Summary:
         name = f"budget-{done + 1}"
         part = problem.part(name, budget=own)
         part.store.stage("search", type(findings), lambda: findings)
-        with clock.limited(1 / (len(budget.points) - done)):
+        with clock.limited(1 / (len(budget.points) - done), reserve=REPORTING):
             summaries.append(summary := pipeline.run(method, part))
         costs = {field: getattr(summary, field) for field in ("params", "macs", "latency_ms", "bytes")}
         valid, test = summary.deployed("valid"), summary.deployed("test")
