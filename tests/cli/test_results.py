@@ -52,7 +52,7 @@ def late(channels, stride, affine):
     return nn.BatchNorm2d(channels + affine, affine=affine)
 
 def smooth(channels, stride, affine):
-    return nn.GELU()
+    return nn.Mish()
 """
 
 

@@ -158,7 +158,7 @@ class Excited(nn.Module):
         return x + y * self.squeeze(y.mean((2, 3), True)).sigmoid()
 
 
-def test_operations_that_the_tape_lacks_and_a_norm_on_several_edges(device):
+def test_squeeze_excite_and_a_norm_on_several_edges(device):
     assert_steps_are_exact(network_of(Excited, device), device, lambda: None)
     shared = {}
     network = network_of(lambda channels: shared.setdefault(channels, body(channels)), device)

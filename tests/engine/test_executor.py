@@ -104,11 +104,11 @@ def test_retraining_with_dropped_paths_and_the_auxiliary_head(space, name):
 
 
 def test_an_operation_that_the_engine_lacks_runs_eagerly():
-    space = NB201Space(channels=4, cells=3, custom={"gelu": lambda channels, stride, affine: nn.GELU()})
+    space = NB201Space(channels=4, cells=3, custom={"mish": lambda channels, stride, affine: nn.Mish()})
     supernet, images = space.supernet(task_of((3, 8, 8))), torch.rand(4, 3, 8, 8)
     expected = supernet.network(images, supernet.gates().unbind()).double()
     assert close(Executor(supernet.network)(images, supernet.gates())[0], expected)
-    with pytest.raises(InputError, match="gelu"):
+    with pytest.raises(InputError, match="mish"):
         Executor(supernet.network, compile=True)(images, supernet.gates())
 
 

@@ -31,6 +31,7 @@ class Game:
     def __init__(self, scores: Table, latencies: dict[str, float]) -> None:
         self.scores = {cell: scores.score(cell) for cell in scores if str(cell) in latencies}
         self.latencies = {cell: latencies[str(cell)] for cell in self.scores}
+        self.sample, self.mutate, self.canonical = SPACE.sample, SPACE.mutate, SPACE.canonical
         self.cells = list(self.scores)
         self.limits = np.percentile(list(self.latencies.values()), PERCENTILES)
         self._whole = self._best(self.cells)
@@ -45,8 +46,6 @@ class Game:
 
     def costs(self, cells: Sequence[Architecture]) -> np.ndarray:
         return np.array([[self.latencies.get(cell, np.inf)] for cell in cells])
-
-    sample, mutate, canonical = map(staticmethod, (SPACE.sample, SPACE.mutate, SPACE.canonical))
 
     def admits(self, cell: Architecture) -> bool:
         return cell in self.scores

@@ -6,10 +6,11 @@ takes it and leaves zeros, so that the next plane to get that memory starts clea
 
 from typing import Any
 
-from lnas.engine.forward import gate_of, list_taps, stage, stage_all, value_at
+from lnas.engine.activations import differentiate
+from lnas.engine.forward import factor_of, gate_of, list_taps, multiply_plane, stage, stage_all, value_at
 from lnas.engine.lanes import LANES, entry, fma, if_less, load, splat, spread, store
 from lnas.engine.loops import correlate, correlate_weights, kernel, moments, multiply, multiply_weights
-from lnas.engine.tape import AVERAGE, COPY, DENSE, DEPTHWISE, SUM, UNGATED, Tape
+from lnas.engine.tape import ACTIVATION, AVERAGE, COPY, DENSE, DEPTHWISE, MAXIMUM, PRODUCT, SUM, UNGATED, Tape
 
 
 @kernel
@@ -89,6 +90,14 @@ def _pool(t: Tape, step: Any, staged: int, value: int, taken: int, spare: int) -
 
 
 @kernel
+def _product(t: Tape, step: Any, channel: int, block: int, worker: int, staged: int, taken: int) -> None:
+    m, factor = t.memory, factor_of(t, step, channel)
+    grad = grad_at(factor, block, worker)
+    store(m, grad, load(m, grad) + moments(m, taken, staged, step.pixels, 0.0, 0.0)[1])
+    multiply_plane(m, taken, step.pixels, load(m, value_at(factor, block, worker)))
+
+
+@kernel
 def _dense(t: Tape, step: Any, block: int, worker: int, start: int) -> None:
     m, table, sources = t.memory, t.table, t.addresses + worker * t.addresses_size
     scratch = t.scratch + worker * t.worker_size
@@ -131,11 +140,18 @@ def backward(t: Tape, step: Any, block: int, worker: int) -> None:
             continue
         if step.kind != COPY and step.kind != AVERAGE:
             stage(t, step, channel, block, worker, 0, staged)
+        given = spare
         if step.kind == DEPTHWISE:
             weight = step.weight + channel * taps
             grads = scratch + t.weight_grads + weight
             correlate_weights(m, table, sources, taps, step.origin, step.pixels, taken, grads)
             correlate(m, table, sources + taps, taps, step.inner, step.pixels_in, weight, spare)
-        elif step.kind != COPY:
+        elif step.kind == AVERAGE or step.kind == MAXIMUM:
             _pool(t, step, staged, value_at(t.planes[step.output + channel], block, worker), taken, spare)
-        _give(t, step, channel, block, worker, 0, taken if step.kind == COPY else spare)
+        else:
+            given = taken
+            if step.kind == ACTIVATION:
+                differentiate(m, step, staged, taken)
+            elif step.kind == PRODUCT:
+                _product(t, step, channel, block, worker, staged, taken)
+        _give(t, step, channel, block, worker, 0, given)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from lnas.engine.activations import activate
 from lnas.engine.lanes import LANES, entry, fma, if_less, load, splat, spread, store
 from lnas.engine.loops import combine, correlate, kernel, multiply
-from lnas.engine.tape import AVERAGE, COPY, DENSE, DEPTHWISE, SUM, Tape
+from lnas.engine.tape import ACTIVATION, AVERAGE, DENSE, DEPTHWISE, MAXIMUM, PRODUCT, SUM, Tape
 
 
 @kernel
@@ -91,6 +92,18 @@ def _pool(t: Tape, step: Any, sources: int, out: int) -> None:
 
 
 @kernel
+def factor_of(t: Tape, step: Any, channel: int) -> Any:
+    """The plane of one pixel that multiplies this channel of a product."""
+    return t.planes[t.operands[step.first + step.channels + channel].plane]
+
+
+@kernel
+def multiply_plane(m: Any, plane: int, pixels: int, factor: Any) -> None:
+    for at in range(plane, plane + pixels * LANES, LANES):
+        store(m, at, load(m, at) * factor)
+
+
+@kernel
 def forward(t: Tape, step: Any, block: int, worker: int) -> None:
     m, table, sources = t.memory, t.table, t.addresses + worker * t.addresses_size
     first = value_at(t.planes[step.output], block, worker)
@@ -108,9 +121,14 @@ def forward(t: Tape, step: Any, block: int, worker: int) -> None:
         if step.kind == SUM:
             _sum(t, step, channel, block, worker, out)
             continue
-        stage(t, step, channel, block, worker, 0, out if step.kind == COPY else staged)
+        is_pool = step.kind == AVERAGE or step.kind == MAXIMUM
+        stage(t, step, channel, block, worker, 0, staged if is_pool or step.kind == DEPTHWISE else out)
         if step.kind == DEPTHWISE:
             weight = step.weight + channel * step.tap_count
             correlate(m, table, sources, step.tap_count, step.origin, step.pixels, weight, out)
-        elif step.kind != COPY:
+        elif is_pool:
             _pool(t, step, sources, out)
+        elif step.kind == ACTIVATION:
+            activate(m, step, out)
+        elif step.kind == PRODUCT:
+            multiply_plane(m, out, step.pixels, load(m, value_at(factor_of(t, step, channel), block, worker)))

@@ -120,4 +120,6 @@ def _define(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -12,7 +12,7 @@ import torch
 from lnas.engine.lanes import LANES
 from lnas.engine.memory import available
 from lnas.engine.tape import AVERAGE, DENSE, DEPTHWISE, MAXIMUM, PLANE, STEP, TILE, Tape
-from lnas.engine.trace import Trace, Window
+from lnas.engine.trace import TapeStep, Trace, Window
 
 SPAN_FLOATS = 1 << 15
 """A 1×1 convolution stages about this much at a time, so that it stays in the second-level cache."""
@@ -107,14 +107,15 @@ class BufferLayout:
 
     def _link(self, colours: int) -> None:
         records, planes = self.steps, self.planes
-        for name in ("kind", "output", "channels"):
+        for name in ("kind", "output", "channels", "function", "times_input"):
             records[name] = [getattr(step, name) for step in self.trace.steps]
         records["count"] = [len(step.operands) for step in self.trace.steps]
         records["first"] = records["count"].cumsum() - records["count"]
         planes["step"] = np.concatenate([[-1] * colours, np.repeat(np.arange(len(records)), records["channels"])])
-        planes["gamma"] = planes["scale"] = 1
+        planes["gamma"] = planes["scale"] = planes["var"] = 1
         for norm in self.trace.norms:
             planes["normed"][norm.planes], planes["eps"][norm.planes] = True, norm.eps
+            planes["frozen"][norm.planes] = norm.is_frozen
         records["normed"][planes["step"][planes["normed"] > 0]] = True
         self.readers: list[list[int]] = [[] for _ in records]
         self.sources = [set(planes["step"][step.operands["plane"]].tolist()) - {-1} for step in self.trace.steps]
@@ -131,14 +132,14 @@ class BufferLayout:
 
     def _place_weights(self, gradients: bool) -> None:
         """The weights come first and in order, so that they are loaded with one copy."""
-        learnt = [(i, s) for i, s in enumerate(self.trace.steps) if s.kind in (DENSE, DEPTHWISE)]
-        self.weights = [step.weight for _, step in learnt if step.weight is not None]
-        for (index, _), weight in zip(learnt, self.weights, strict=True):
-            self.steps["weight"][index] = self.shared.take(weight.numel())
+        learnt = [(index, step) for index, step in enumerate(self.trace.steps) if step.kind in (DENSE, DEPTHWISE)]
+        self.weights = [step.weight for _, step in learnt if not step.first_row]
+        for index, step in learnt:
+            self.steps["weight"][index] = self.shared.take(prod(_weight_shape(step)))
         self.weight_count, self.steps["transposed"] = self.shared.size, -1
-        for (index, step), weight in zip(learnt, self.weights, strict=True):
+        for index, step in learnt:
             if gradients and step.kind == DENSE and self.sources[index]:
-                self.steps["transposed"][index] = self.shared.take(weight.numel())
+                self.steps["transposed"][index] = self.shared.take(prod(_weight_shape(step)))
         for index, step in enumerate(self.trace.steps):
             if step.kind == AVERAGE and step.weight is not None:
                 self.steps["weight"][index] = at = self.shared.take(step.weight.numel() + 1)
@@ -148,8 +149,8 @@ class BufferLayout:
         """For each transposed weight, which follow the others, the place that it is copied from."""
         order = [np.zeros(0, np.int64)]
         for step, record in zip(self.trace.steps, self.steps, strict=True):
-            if step.weight is not None and record["transposed"] >= 0:
-                places = np.arange(step.weight.numel()).reshape(step.weight.shape) + record["weight"]
+            if record["transposed"] >= 0:
+                places = np.arange(prod(shape := _weight_shape(step))).reshape(shape) + record["weight"]
                 order.append(places.swapaxes(0, 1).ravel())
         return np.concatenate(order)
 
@@ -259,6 +260,12 @@ class BufferLayout:
             addresses=addresses,
             addresses_size=addresses_size,
         )
+
+
+def _weight_shape(step: TapeStep) -> tuple[int, ...]:
+    """Of a convolution's own rows. The groups of one weight follow one another."""
+    assert step.weight is not None
+    return step.channels, *step.weight.shape[1:]
 
 
 def _is_pointwise(window: Window) -> bool:

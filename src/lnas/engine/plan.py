@@ -50,7 +50,7 @@ class Plan:
         while self.trace.clashes:
             self.trace = Trace(batch_statistics, self.trace.apart | self.trace.clashes)
             self.results = self._record(shape, gated, counters)
-        tracked = {id(norm.mean) for norm in self.trace.norms if norm.mean is not None}
+        tracked = {id(norm.mean) for norm in self.trace.norms if norm.mean is not None and not norm.is_frozen}
         self.counters: list[Any] = [norm.num_batches_tracked for norm in norms if id(norm.running_mean) in tracked]
         firsts = {step.output: index for index, step in enumerate(self.trace.steps)}
         outputs = [firsts[result.terms[0]["plane"][0]] for result in self.results]

@@ -42,10 +42,14 @@ class Program:
         self.gates = gates.reshape(layout.gates, -1)
         self.valid, self.stale, self.run = np.zeros((3, len(trace.steps)), bool)
 
-        affine = [norm for norm in trace.norms if norm.gamma is not None]
-        tracked = [norm for norm in trace.norms if norm.mean is not None]
-        self.affine, self.tracked = _planes(affine), _planes(tracked)
-        self.gammas, self.betas = [norm.gamma for norm in affine], [norm.beta for norm in affine]
+        scaled = [norm for norm in trace.norms if norm.gamma is not None]
+        shifted = [norm for norm in trace.norms if norm.beta is not None]
+        self.scaled, self.gammas = _planes(scaled), [norm.gamma for norm in scaled]
+        self.shifted, self.betas = _planes(shifted), [norm.beta for norm in shifted]
+        self.frozen = _planes([norm for norm in trace.norms if norm.is_frozen])
+        self.stored = [norm for norm in trace.norms if norm.is_frozen and norm.mean is not None]
+        tracked = [norm for norm in trace.norms if not norm.is_frozen and norm.mean is not None]
+        self.tracked, self.stored_planes = _planes(tracked), _planes(self.stored)
         self.means, self.vars = [norm.mean for norm in tracked], [norm.var for norm in tracked]
         self.momenta = np.repeat([norm.momentum for norm in tracked], [len(norm.planes) for norm in tracked])
         self.parameters: list[Any] = [*layout.weights, *self.gammas, *self.betas]
@@ -62,11 +66,12 @@ class Program:
         memory, planes, count = self.tape.memory, self.tape.planes, self.layout.weight_count
         memory[:count] = _flat(self.layout.weights)
         memory[count:][: len(self.transposition)] = memory[self.transposition]
-        planes["gamma"][self.affine], planes["beta"][self.affine] = _flat(self.gammas), _flat(self.betas)
-        if not self.batch_statistics:
-            at = self.tracked
-            planes["scale"][at] = planes["gamma"][at] / np.sqrt(_flat(self.vars) + planes["eps"][at])
-            planes["shift"][at] = planes["beta"][at] - _flat(self.means) * planes["scale"][at]
+        planes["gamma"][self.scaled], planes["beta"][self.shifted] = _flat(self.gammas), _flat(self.betas)
+        for name in ("mean", "var"):
+            planes[name][self.stored_planes] = _flat([getattr(norm, name) for norm in self.stored])
+        at = self.frozen
+        planes["scale"][at] = planes["gamma"][at] / np.sqrt(planes["var"][at] + planes["eps"][at])
+        planes["shift"][at] = planes["beta"][at] - planes["mean"][at] * planes["scale"][at]
 
     def load_images(self, images: Tensor) -> None:
         self.images, self.valid[:] = len(images), False
@@ -103,7 +108,7 @@ class Program:
         for result, grad in zip(self.results, grads, strict=True):
             self._write("grad", int(result.terms[0]["plane"][0]), grad)
         self._sweep(sweeps.BACKWARD, tape)
-        parts = [weight_grads.sum(0), planes["grad_gamma"][self.affine], planes["grad_beta"][self.affine]]
+        parts = [weight_grads.sum(0), planes["grad_gamma"][self.scaled], planes["grad_beta"][self.shifted]]
         gate_grads = torch.from_numpy(tape.gate_grads).view(self.gates.shape) if of_gates else None
         return gate_grads, _shaped(np.concatenate(parts), self.parameters)
 

@@ -113,9 +113,10 @@ def _settle(t: Tape, step: Any, images: int, of_gradient: bool) -> None:
         if of_gradient:
             inverse = 1 / sqrt(plane.var + plane.eps)
             plane.grad_beta, plane.grad_gamma = plain, product * inverse
-            plane.slope = -plane.scale * plane.grad_gamma * inverse / count
-            plane.offset = -plane.scale * plain / count - plane.slope * plane.mean
-        else:
+            if not plane.frozen:
+                plane.slope = -plane.scale * plane.grad_gamma * inverse / count
+                plane.offset = -plane.scale * plain / count - plane.slope * plane.mean
+        elif not plane.frozen:
             mean = plain / count
             plane.mean, plane.var = mean, abs(product / count - mean * mean)
             plane.scale = plane.gamma / sqrt(plane.var + plane.eps)
@@ -145,5 +146,5 @@ def _compiled(sources: int) -> Any:
     return sweep
 
 
-_KERNELS = ("lanes", "tape", "loops", "forward", "backward")
+_KERNELS = ("lanes", "tape", "loops", "activations", "forward", "backward")
 sweep = _compiled(crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _KERNELS), LANES))

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-COPY, SUM, DEPTHWISE, DENSE, AVERAGE, MAXIMUM = range(6)
+COPY, SUM, DEPTHWISE, DENSE, AVERAGE, MAXIMUM, ACTIVATION, PRODUCT = range(8)
+SIGMOID, HARD_SIGMOID, NORMAL, NORMAL_BY_TANH = range(4)
+"""The gates that an activation is made of."""
 TILE = 8
 """Planes are padded to a multiple of this many pixels, which is how many a kernel computes at once."""
 UNGATED = 0
@@ -24,7 +26,8 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 
 # A plane lies at value + block × value_block + worker × value_worker, and its gradient likewise.
 PLANE = _record(
-    "step normed value value_block value_worker grad grad_block grad_worker",
+    # A `frozen` norm, or a bias, has a scale and a shift that do not depend on the batch.
+    "step normed frozen value value_block value_worker grad grad_block grad_worker",
     # The gradient before the norm is scale × (the gradient after it) + slope × value + offset.
     "gamma beta eps mean var scale shift slope offset grad_gamma grad_beta",
 )
@@ -33,6 +36,9 @@ OPERAND = _record("plane gate normed", "low high")
 STEP = _record(
     # Its operands and its output planes. A sum lists all the terms of one channel together.
     "kind first count output channels pixels_in pixels pitch normed "
+    # An activation is its gate `function`, which may multiply its input. A product's operands are its planes, and
+    # then a factor of one pixel for each.
+    "function times_input "
     # A window copies its input into a padded stage, of `area` floats a channel. The tables give each input
     # pixel's place there (inner), each output pixel's window (origin) and each tap's offset from that.
     "inner origin taps tap_count stage area grad_stage grad_area margin span "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lnas.engine.tape import AVERAGE, COPY, DENSE, DEPTHWISE, MAXIMUM, OPERAND, SUM, UNGATED
+from lnas.engine import tape
+from lnas.engine.tape import ACTIVATION, AVERAGE, COPY, DENSE, DEPTHWISE, MAXIMUM, OPERAND, PRODUCT, SUM, UNGATED
 
 Pair = tuple[int, int]
 
@@ -35,6 +37,10 @@ class TapeStep(NamedTuple):
     channels: int
     window: Window
     weight: Tensor | None
+    first_row: int = 0
+    """Of the weight, whose rows the groups of a convolution divide between their steps."""
+    function: int = 0
+    times_input: bool = False
 
 
 class Norm(NamedTuple):
@@ -45,6 +51,8 @@ class Norm(NamedTuple):
     beta: Tensor | None
     momentum: float
     eps: float
+    is_frozen: bool
+    """Whether it goes by its stored statistics. A bias is a frozen norm without any."""
 
 
 class GateRow(NamedTuple):
@@ -72,12 +80,12 @@ class Trace:
         return Value(self, [term], channels, sides)
 
     def emit(
-        self, kind: int, operands: np.ndarray, channels: int, window: Window, weight: Tensor | None = None
+        self, kind: int, operands: np.ndarray, channels: int, window: Window, weight: Tensor | None = None, **rest: Any
     ) -> "Value":
         raw = operands["plane"][operands["normed"] == 0].tolist()
         self.clashes.update(self.normed[plane] for plane in self.normed.keys() & raw)
         self.read.update(operands["plane"].tolist())
-        self.steps.append(TapeStep(kind, operands, self.planes, channels, window, weight))
+        self.steps.append(TapeStep(kind, operands, self.planes, channels, window, weight, **rest))
         return self.fresh(channels, window.output)
 
 
@@ -139,7 +147,9 @@ class Value:
     def __iadd__(self, other: "Value") -> "Value":
         return self.become(self + other)
 
-    def __mul__(self, gate: GateRow | float) -> "Value":
+    def __mul__(self, gate: "GateRow | float | Value") -> "Value":
+        if isinstance(gate, Value):
+            return _product(gate, self) if self.sides == (1, 1) else _product(self, gate)
         if not isinstance(gate, GateRow):
             require(isinstance(gate, float) and gate == 0, "a product")
             return Value(self.trace, [], self.channels, self.sides)
@@ -152,6 +162,13 @@ class Value:
         part = self.of(self.plain()[index[1]])
         self.is_shared = part.is_shared = True
         return part
+
+    def sigmoid(self) -> "Value":
+        return _activation(tape.SIGMOID, False, self)
+
+    def mean(self, dim: Sequence[int], keepdim: bool = False) -> "Value":
+        require(keepdim and sorted(axis % 4 for axis in dim) == [2, 3], "a mean of other than each channel's pixels")
+        return _avg_pool(self, self.sides)
 
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -173,19 +190,45 @@ def _clamp(x: Value, min_val: float = 0.0, max_val: float = np.inf, inplace: boo
     return x.become(x.of(term)) if inplace else x.of(term)
 
 
+def _activation(function: int, times_input: bool, x: Value, inplace: bool = False) -> Value:
+    window = Window(x.sides, x.sides)
+    output = x.trace.emit(ACTIVATION, x.plain(), x.channels, window, function=function, times_input=times_input)
+    return x.become(output) if inplace else output
+
+
+def _gelu(x: Value, approximate: str = "none") -> Value:
+    return _activation(tape.NORMAL if approximate == "none" else tape.NORMAL_BY_TANH, True, x)
+
+
+def _product(x: Value, factor: Value) -> Value:
+    """As in squeeze-and-excitation."""
+    require(factor.shape == (None, x.channels, 1, 1), "a product by other than one number for each channel")
+    operands = np.concatenate([x.plain(), factor.copy().terms[0]])
+    return x.trace.emit(PRODUCT, operands, x.channels, Window(x.sides, x.sides))
+
+
 def _conv(
     x: Value, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair, groups: int
 ) -> Value:
-    require(type(weight) is nn.Parameter and bias is None, "a convolution with a bias or a computed weight")
-    require(groups == 1 or groups == x.channels == len(weight), "a grouped convolution")
+    require(_are_parameters(weight, bias), "a convolution with a computed weight or bias")
     require(weight.shape[1] * groups == x.channels, "a convolution of the wrong width")
+    require(not isinstance(padding, str), "a padding that is given by its name")
     require(x.offset == (0, 0) or _pair(padding) == (0, 0), "two paddings")
     kernel, stride, dilation, padding = _pair(weight.shape[2:]), _pair(stride), _pair(dilation), _pair(padding)
     rows, columns = ((x.sides[i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1 for i in (0, 1))
     require(min(rows, columns) > 0, "an image smaller than a kernel")
     padding = (padding[0] - x.offset[0], padding[1] - x.offset[1])
-    window = Window(x.sides, (rows, columns), kernel, stride, dilation, padding)
-    return x.trace.emit(DENSE if groups == 1 else DEPTHWISE, x.plain(shifted=True), len(weight), window, weight)
+    window, operands = Window(x.sides, (rows, columns), kernel, stride, dilation, padding), x.plain(shifted=True)
+    if groups == x.channels == len(weight) > 1:
+        output = x.trace.emit(DEPTHWISE, operands, groups, window, weight)
+    else:
+        each, parts = len(weight) // groups, enumerate(np.split(operands, groups))
+        output = _cat([x.trace.emit(DENSE, part, each, window, weight, first_row=at * each) for at, part in parts], 1)
+    return output if bias is None else _normed(output, None, None, None, bias, 0.0, 0.0, is_frozen=True)
+
+
+def _are_parameters(*tensors: Tensor | None) -> bool:
+    return all(tensor is None or type(tensor) is nn.Parameter for tensor in tensors)
 
 
 def _pad(x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Value:
@@ -212,21 +255,29 @@ def _avg_pool(x: Value, kernel: Any, stride: Any = None, padding: Any = 0, ceil:
     return x.trace.emit(AVERAGE, x.plain(), x.channels, window, shares)
 
 
+def _adaptive_avg_pool(x: Value, output_size: Any) -> Value:
+    require(_pair(output_size) == (1, 1), "an adaptive pool to more than one pixel")
+    return _avg_pool(x, x.sides)
+
+
 def _batch_norm(
     x: Value, mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, training: bool, momentum: float, eps: float
 ) -> Value:
+    require(x.trace.batch_statistics or not training, "a norm that trains in a network that does not")
+    require(mean is None or all(mean is not norm.mean for norm in x.trace.norms), "a norm that is used twice")
+    require(_are_parameters(weight, bias), "a norm with a computed scale or shift")
+    return _normed(x, mean, var, weight, bias, momentum, eps, is_frozen=not training)
+
+
+def _normed(x: Value, *norm: Any, is_frozen: bool) -> Value:
     trace, term = x.trace, x.plain(clamped=False)
-    require(training == trace.batch_statistics, "a norm that is in another mode than the network")
-    require(mean is None or all(mean is not norm.mean for norm in trace.norms), "a norm that is used twice")
-    require((weight is None) == (bias is None), "a norm with a scale and no shift")
-    require(weight is None or type(weight) is type(bias) is nn.Parameter, "a norm with a computed scale or shift")
     planes = set(term["plane"].tolist())
     is_own = len(planes) == len(term) and trace.steps and min(planes) >= trace.steps[0].output
     is_free = planes.isdisjoint(trace.read) and trace.normed.keys().isdisjoint(planes)
     term = term.copy() if is_own and is_free and len(trace.norms) not in trace.apart else x.copy().terms[0]
     term["normed"] = True
     trace.normed.update(dict.fromkeys(term["plane"].tolist(), len(trace.norms)))
-    trace.norms.append(Norm(term["plane"], mean, var, weight, bias, momentum, eps))
+    trace.norms.append(Norm._make([term["plane"], *norm, is_frozen]))
     return x.of(term)
 
 
@@ -244,10 +295,16 @@ _RULES: dict[Callable[..., Any], Callable[..., Value]] = {
     F.relu: _clamp,
     F.relu6: lambda x, inplace=False: _clamp(x, 0.0, 6.0, inplace),
     F.hardtanh: _clamp,
+    F.silu: partial(_activation, tape.SIGMOID, True),
+    F.hardswish: partial(_activation, tape.HARD_SIGMOID, True),
+    F.hardsigmoid: partial(_activation, tape.HARD_SIGMOID, False),
+    torch.sigmoid: Value.sigmoid,
+    F.gelu: _gelu,
     F.conv2d: _conv,
     F.pad: _pad,
     F.max_pool2d: _max_pool,
     F.avg_pool2d: _avg_pool,
+    F.adaptive_avg_pool2d: _adaptive_avg_pool,
     F.batch_norm: _batch_norm,
     F.dropout: _dropout,
     F.dropout2d: _dropout,

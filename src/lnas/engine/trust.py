@@ -30,15 +30,16 @@ def _with_bases(kinds: Iterable[type]) -> frozenset[type]:
 _PACKAGES = {"torch": torch, "nn": nn, "F": F}
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity)
 _LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.ReLU6, nn.MaxPool2d, nn.AvgPool2d, nn.Dropout, nn.Dropout2d)
-_TRACED = _Vocabulary(_with_bases((*_CONTAINERS, *_LAYERS)), frozenset(["cat", "functional", "nn", "relu", "relu6"]))
+_SMOOTH = (nn.GELU, nn.Hardsigmoid, nn.Hardswish, nn.Sigmoid, nn.SiLU)
+_FUNCTIONS = "adaptive_avg_pool2d cat functional gelu hardsigmoid hardswish mean nn relu relu6 sigmoid silu"
+_TRACED = _Vocabulary(
+    _with_bases((*_CONTAINERS, *_LAYERS, *_SMOOTH, nn.AdaptiveAvgPool2d)), frozenset(_FUNCTIONS.split())
+)
 
 # A graph replays PyTorch's own kernels, so it needs no rule for a layer: only that the layer keeps no state in Python.
-_ACTIVATIONS = (nn.ELU, nn.GELU, nn.Hardsigmoid, nn.Hardswish, nn.LeakyReLU, nn.Mish, nn.PReLU, nn.SiLU, nn.Sigmoid)
-_OTHERS = (nn.AdaptiveAvgPool2d, nn.BatchNorm1d, nn.Flatten, nn.GroupNorm, nn.LayerNorm, nn.Linear, nn.ZeroPad2d)
-_CAPTURED = _Vocabulary(
-    _TRACED.classes | _with_bases((*_ACTIVATIONS, *_OTHERS, nn.Softmax, nn.Tanh)),
-    _TRACED.functions | {"adaptive_avg_pool2d", "gelu", "hardsigmoid", "hardswish", "mean", "sigmoid", "silu", "tanh"},
-)
+_ACTIVATIONS = (nn.ELU, nn.LeakyReLU, nn.Mish, nn.PReLU, nn.Softmax, nn.Tanh)
+_OTHERS = (nn.BatchNorm1d, nn.Flatten, nn.GroupNorm, nn.LayerNorm, nn.Linear, nn.ZeroPad2d)
+_CAPTURED = _Vocabulary(_TRACED.classes | _with_bases((*_ACTIVATIONS, *_OTHERS)), _TRACED.functions | {"tanh"})
 
 
 def doubt(network: Network) -> str | None:

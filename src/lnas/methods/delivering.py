@@ -74,8 +74,8 @@ def _with_costs(summary: Summary, problem: Problem) -> Summary:
     deployed = store.stage("timings/model", Deployed, partial(_measure, problem, content), depends=digest(content))
     summary = summary.updated(**{name: getattr(deployed, name) for name in deployed.model_fields_set})
     if problem.latencies is not None:
-        cells = [each.architecture for each in summary.shortlist or [] if each.kept] or [summary.architecture]
-        summary = summary.updated(latency_ms=sum(problem.latencies[str(cell)] for cell in cells))
+        cells = [str(each.architecture) for each in summary.shortlist or [] if each.kept] or [str(summary.architecture)]
+        summary = summary.updated(latency_ms=sum(problem.latencies[cell] for cell in cells))
     return summary.warned(*_overruns(summary, problem))
 
 

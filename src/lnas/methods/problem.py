@@ -152,7 +152,7 @@ class Problem:
         wanted = self.settings.export
         if self.data.modality != "images":
             return []
-        is_needed = wanted.int8 or self.settings.budget.is_measured
+        is_needed = bool(wanted.int8) or self.settings.budget.is_measured
         has_onnx = export.wants_onnx(wanted.onnx) and (wanted.pt2 or is_needed or wanted.onnx is True)
         return [export.PT2] * wanted.pt2 + [export.FLOAT_ONNX if wanted.int8 else export.ONNX] * has_onnx
 

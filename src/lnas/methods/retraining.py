@@ -74,7 +74,7 @@ def contest(problem: Problem, ranking: Ranking, retrain: Retrain, has_stock: boo
     stock, size = problem.stock if has_stock else None, problem.settings.shortlist.size
     with problem.clock.limited(size / (size + bool(stock))):
         members = _members(problem, ranking, retrain)
-    return Contest(members, stock and retrain(stock, "retrain-stock"), problem.sizer.copies)
+    return Contest(members, retrain(stock, "retrain-stock") if stock else None, problem.sizer.copies)
 
 
 def _members(problem: Problem, ranking: Ranking, retrain: Retrain) -> list[Retrained]:
