@@ -50,7 +50,8 @@ def normalise(arguments: list[str]) -> list[str]:
 
 def _for_a_device(given: dict[str, str]) -> list[str]:
     """Hydra cannot let a value choose a group. Whatever the user has chosen stays."""
-    if given.keys() & {"experiment", "architecture", "reuse", "finetune"} or given.get("resume", "auto") != "auto":
+    resumes = given.get("resume", "auto") not in ("auto", "null")
+    if resumes or given.keys() & {"experiment", "architecture", "reuse", "finetune"}:
         return []
     is_limited = any(given.get(f"budget.{name}", "null") != "null" for name in FOR_A_DEVICE)
     if given.get("space", "device" if is_limited else None) != "device":

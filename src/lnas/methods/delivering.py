@@ -25,7 +25,6 @@ from lnas.training import origin
 from lnas.training.tally import Tally
 
 CALIBRATION_IMAGES, MOST_COMPARED, BATCH = 256, 2000, 16
-MORE_SESSIONS = 25
 NOTABLE_LOSS = 0.02
 """Of a metric's value, to quantisation."""
 
@@ -124,7 +123,7 @@ def _measure(problem: Problem, content: bytes) -> Deployed:
     latency = measuring.latency_of(problem, content)
     if problem.latencies is None and latency > problem.settings.budget.limits[LATENCY]:
         # The network was within its limit before it was trained, so the machine may be busy now.
-        latency = min(latency, measuring.latency_of(problem, content, MORE_SESSIONS))
+        latency = min(latency, measuring.latency_of(problem, content, measuring.THOROUGHLY))
     deployed = Deployed(latency_ms=float(f"{latency:.3g}"), bytes=len(content))
     if not problem.settings.export.int8:
         return deployed

@@ -29,8 +29,10 @@ MARGINS = (0.85, 0.99)
 """Latency drifts by about a tenth between measurements. A file's size changes by a few bytes with its weights."""
 NEAR_THE_FLOOR = 0.5
 """Where the smallest network is expected to take this share of a limit, it is measured before anything is promised."""
-QUICKLY = 2
-"""The sessions of a measurement that no promise rests on."""
+QUICKLY, CAREFULLY, THOROUGHLY = (2, 0.3), (5, 4.0), (25, 4.0)
+"""A measurement's sessions, and the seconds that it may wait for a quiet machine."""
+WAITING_SHARE = 0.01
+"""Of `budget.time`, which is the most that one measurement waits."""
 FILLED, CAUTION, MOST_ROUNDS = 0.8, 0.02, 8
 
 
@@ -57,13 +59,14 @@ def settled(problem: Problem, architecture: Architecture, stage: str, may_change
     return timing.architecture, timing.size
 
 
-def latency_of(problem: Problem, content: bytes, sessions: int | None = None) -> float:
+def latency_of(problem: Problem, content: bytes, care: tuple[int, float] = CAREFULLY) -> float:
     """Of an ONNX file, on this machine or by the user's function."""
     from lnas.serving import timing  # Its libraries are an extra.
 
-    device = problem.settings.budget.device
-    if device is None or is_table(device):
-        return timing.latency_ms(content, sessions or timing.SESSIONS)
+    budget = problem.settings.budget
+    if (device := budget.device) is None or is_table(device):
+        sessions, patience = care
+        return timing.latency_ms(content, sessions, min(patience, WAITING_SHARE * (budget.time or math.inf)))
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, export.ONNX)).write_bytes(content)
         try:

@@ -61,6 +61,7 @@ def objects_of(
     )
     budget = values.get("budget")
     is_for_device = isinstance(budget, dict) and any(budget.get(name) for name in FOR_A_DEVICE)
+    is_for_device &= getattr(data, "modality", "images") == "images"
     space = space or (chosen and chosen.space) or ("device" if is_for_device else None)
     usual = _usual_in(str(getattr(space, "name", space)).lower())
     sections = {name: own for name, own in usual.items() if name in _SETTINGS_BY_SPACE and _is_dict(values, name)}

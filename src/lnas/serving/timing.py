@@ -15,9 +15,9 @@ from lnas.nn.blocks import Convolution
 from lnas.nn.cost import Work
 from lnas.serving.onnx_file import INPUT, OPSET, OUTPUT, session, stripped
 
-SESSIONS, ROUNDS, ROUND_SECONDS, FEWEST_CALLS = 5, 2, 0.012, 3
-QUIET, PATIENCE = 1.15, 4.0
-"""A measurement waits this many seconds at most for the machine to come within that factor of its best speed."""
+ROUNDS, ROUND_SECONDS, FEWEST_CALLS = 2, 0.012, 3
+QUIET = 1.15
+"""The machine counts as quiet within this factor of its best speed."""
 PROBES: Sequence[tuple[int, int, Sequence[tuple[int, bool]]]] = (
     (8, 8, []),
     (32, 32, []),
@@ -33,13 +33,13 @@ PROBES: Sequence[tuple[int, int, Sequence[tuple[int, bool]]]] = (
 """Each has a side, a width, and after its stem some layers, as their kernel and whether they are depthwise."""
 
 
-def latency_ms(content: bytes, sessions: int = SESSIONS) -> float:
+def latency_ms(content: bytes, sessions: int = 5, patience: float = 4.0) -> float:
     """The median for one image on one thread.
 
-    Disturbances only ever add time. A round is repeated while the machine is slower than it has been, and of the
-    sessions, which differ by where their memory lies, the lower quartile counts.
+    Disturbances only ever add time. A round is repeated while the machine is slower than it has been, for `patience`
+    seconds in all. Of the sessions, which differ by where their memory lies, the lower quartile counts.
     """
-    yardstick, medians, end = _yardstick(), [], time.perf_counter() + PATIENCE
+    yardstick, medians, end = _yardstick(), [], time.perf_counter() + patience
     for opened in [session(content, threads=1) for _ in range(sessions)]:
         rounds, was_quiet = [], yardstick.is_quiet()
         while True:

@@ -24,14 +24,12 @@ class StageBar(pl.Callback):
         steps = int(trainer.num_training_batches)
         self.bar = bar(self.title, module.epochs * steps, trainer.current_epoch * steps)
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         latest: dict[str, float] = next((row for row in module.history[::-1] if "train_loss" in row), {})
         shown = [f"{name.replace('_', ' ')} {latest[name]:.3f}" for name in ("train_loss", "valid") if name in latest]
         self.bar.set_postfix_str(", ".join([f"epoch {trainer.current_epoch + 1}/{module.epochs}", *shown]), False)
-        self.bar.update(max(self._steps(trainer), round(module.time_used * self.bar.total)) - self.bar.n)
-
-    def _steps(self, trainer: pl.Trainer) -> int:
-        return trainer.current_epoch * int(trainer.num_training_batches) + trainer.fit_loop.epoch_loop.batch_idx + 1
+        steps = trainer.current_epoch * int(trainer.num_training_batches) + index + 1
+        self.bar.update(max(steps, round(module.time_used * self.bar.total)) - self.bar.n)
 
     def scoring(self, done: int, total: int) -> None:
         self.bar.set_postfix_str(f"scoring permutation {done}/{total}", refresh=False)
