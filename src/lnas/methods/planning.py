@@ -19,8 +19,10 @@ from lnas.spaces.base import Size
 
 SEARCH_SHARE = 0.25
 FEWEST_STEPS = 20
-FINISHING, REPORTING, EXPORTING = 2.0, 4.0, 1.3
-"""Seconds to leave the process and to draw the report, and the real exports' time as a multiple of the trial's."""
+FINISHING, REPORTING = 4.0, 4.0
+"""The seconds that it takes to leave the process, and to draw the report."""
+EXPORTING = 2.2
+"""The real exports' time as a multiple of the trial's, with room for a slow machine to be slow at those two as well."""
 
 
 def planned(method: Search, problem: Problem) -> tuple[Search, Problem]:
