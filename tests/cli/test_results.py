@@ -183,11 +183,11 @@ def test_a_finished_run_exports_what_is_asked_and_refuses_other_data(cli, tmp_pa
     assert cli(f"resume={run.folder} export.onnx=true").status == 0
     assert (run.folder / "model.onnx").exists()
     measured = {"latency_ms": run.result["latency_ms"], "bytes": (run.folder / "model.onnx").stat().st_size}
-    moved = {"data": before["data"].replace("a.npz", "c.npz")}
-    assert (run.result, checkpoint.stat().st_mtime_ns) == (before | measured | moved, written)
+    after = before | measured | {"data": before["data"].replace("a.npz", "c.npz")}
+    assert (run.result, checkpoint.stat().st_mtime_ns) == (after, written)
     checkpoint.unlink()
     assert cli(f"resume={run.folder} export.pt2=true").refused("weights are gone")
-    assert run.result == before
+    assert run.result == after
 
 
 def edit(path, **changes):
