@@ -5,10 +5,10 @@ import copy
 import numpy as np
 import pytest
 import torch
+from exactness import close, gradient, statistics, task_of
 from torch import nn
 
 from lnas import Architecture, InputError
-from lnas.core.task import Task
 from lnas.engine.executor import Executor
 from lnas.spaces.base import Size
 from lnas.spaces.darts import DartsSpace
@@ -26,23 +26,6 @@ SUPERNETS = {
     "dense": (DenseSpace(channels=4, cells=3, blocks=2), (3, 10, 10)),
     "mobilenet": (MobileSpace(channels=4, cells=7), (3, 40, 40)),
 }
-
-
-def task_of(shape):
-    return Task(shape, ("a", "b", "c"), (0.5,) * shape[0], (0.3,) * shape[0])
-
-
-def close(fast, plain, tolerance=2e-3):
-    """By norm, since rounding may flip a single ReLU or maximum."""
-    return (fast.double() - plain).norm() <= tolerance * plain.norm() + 1e-6
-
-
-def gradient(network):
-    return torch.cat([(p * 0 if p.grad is None else p.grad).flatten() for p in network.parameters()])
-
-
-def statistics(network):
-    return torch.cat([buffer.flatten().double() for buffer in network.buffers()])
 
 
 @pytest.fixture(params=SUPERNETS)
@@ -103,7 +86,7 @@ def test_retraining_with_dropped_paths_and_the_auxiliary_head(space, name):
     assert close(gradient(network), gradient(plain), 2e-2)
 
 
-def test_an_operation_that_the_engine_lacks_runs_eagerly():
+def test_compile_true_refuses_an_operation_that_the_engine_lacks():
     space = NB201Space(channels=4, cells=3, custom={"mish": lambda channels, stride, affine: nn.Mish()})
     supernet, images = space.supernet(task_of((3, 8, 8))), torch.rand(4, 3, 8, 8)
     expected = supernet.network(images, supernet.gates().unbind()).double()

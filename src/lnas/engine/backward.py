@@ -106,8 +106,8 @@ def _dense(t: Tape, step: Any, block: int, worker: int, start: int) -> None:
         _take(t, step, channel, block, worker, start, taken + channel * step.grad_area)
     stage_all(t, step, block, worker, start)
     depth, pixels = step.count * step.tap_count, min(step.span, step.pixels - start)
-    for part in range(0, pixels, 128):  # So that the planes being multiplied stay in the first-level cache.
-        origin, length = step.origin + part, min(128, pixels - part)
+    for part in range(0, pixels, 64):  # So that the planes being multiplied stay in the first-level cache.
+        origin, length = step.origin + part, min(64, pixels - part)
         multiply_weights(m, table, sources, depth, origin, length, taken, step.grad_area, step.channels, grads)
     if step.transposed < 0:  # It reads only the image, which needs no gradient.
         return

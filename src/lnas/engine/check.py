@@ -28,7 +28,7 @@ _verdicts: dict[Hashable, bool] = {}
 
 def require_agreement(plan: Plan) -> None:
     mode = plan.trace.batch_statistics, plan.layout.gradients
-    for part, (channels, *sides) in plan.parts.items():
+    for part, (channels, *sides) in plan.fallback.parts(plan.network.layers):
         # Smaller sides with the same remainders meet the same borders.
         shape = (channels, *(min(side, 8 + side % 8) for side in sides))
         key = (mode, shape, *map(_settings, part.modules()))

@@ -248,11 +248,15 @@ class Executor:
 
         try:
             plan = Plan(self.network, shape, *options)
+            if plan.lacks and self.compile is True:
+                raise UntraceableError(plan.lacks)
             if checked:
                 require_agreement(plan)
         except UntraceableError as error:
             self._give_up(f"uses {error}")
             return None
+        if plan.lacks:
+            _say_once(f"PyTorch runs some of the network's layers, which is slower, because of {plan.lacks}.")
         return plan
 
     def _give_up(self, reason: str) -> None:

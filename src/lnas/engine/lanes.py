@@ -12,7 +12,7 @@ from numba.extending import models, overload, register_model
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 """One register's worth, so that a kernel's tile of sums never spills."""
 intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument of the call.
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Lanes(types.Type):
@@ -20,37 +20,41 @@ class _Lanes(types.Type):
         super().__init__(name="Lanes")
 
 
-_lanes = _Lanes()
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+lanes = _Lanes()
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    memory = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(memory.data, [arguments[1]]), _VECTOR.as_pointer())
+def pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """To the element of the first argument that the second names."""
+    return builder.gep(context.make_array(signature.args[0])(context, builder, arguments[0]).data, [arguments[1]])
+
+
+def _vector_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(pointer(context, builder, signature, arguments), VECTOR.as_pointer())
 
 
 @intrinsic
 def load(typing: Any, memory: Any, at: Any) -> Any:
     """The floats from `memory[at]` on. Bounds are not checked: `layout` is what keeps addresses valid."""
-    return _lanes(memory, types.intp), lambda c, builder, s, a: builder.load(_pointer(c, builder, s, a), align=4)
+    return lanes(memory, types.intp), lambda c, builder, s, a: builder.load(_vector_at(c, builder, s, a), align=4)
 
 
 @intrinsic
 def store(typing: Any, memory: Any, at: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _vector_at(context, builder, signature, arguments), align=4)
 
-    return types.void(memory, types.intp, _lanes), emit
+    return types.void(memory, types.intp, lanes), emit
 
 
-def _broadcast(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
+def broadcast(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(VECTOR(ir.Undefined), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)([0] * LANES))
 
 
 @intrinsic
 def splat(typing: Any, number: Any) -> Any:
-    return _lanes(types.float32), lambda context, builder, signature, arguments: _broadcast(builder, arguments[0])
+    return lanes(types.float32), lambda context, builder, signature, arguments: broadcast(builder, arguments[0])
 
 
 @intrinsic
@@ -58,10 +62,9 @@ def spread(typing: Any, memory: Any, at: Any) -> Any:
     """`splat(memory[at])`, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = builder.bitcast(_pointer(context, builder, signature, arguments), ir.FloatType().as_pointer())
-        return _broadcast(builder, builder.load(pointer))
+        return broadcast(builder, builder.load(pointer(context, builder, signature, arguments)))
 
-    return _lanes(memory, types.intp), emit
+    return lanes(memory, types.intp), emit
 
 
 @intrinsic
@@ -69,22 +72,21 @@ def entry(typing: Any, table: Any, at: Any) -> Any:
     """`table[at]`, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        return builder.load(builder.gep(data, [arguments[1]]))
+        return builder.load(pointer(context, builder, signature, arguments))
 
     return table.dtype(table, types.intp), emit
+
+
+def multiply_add(builder: Any, *factors_and_term: Any) -> Any:
+    kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+    return builder.call(function, factors_and_term)
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        return builder.call(function, arguments)
-
-    return _lanes(_lanes, _lanes, _lanes), emit
+    return lanes(lanes, lanes, lanes), lambda context, builder, signature, arguments: multiply_add(builder, *arguments)
 
 
 @intrinsic
@@ -94,7 +96,7 @@ def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
 
-    return _lanes(_lanes, _lanes, _lanes, _lanes), emit
+    return lanes(lanes, lanes, lanes, lanes), emit
 
 
 @intrinsic
@@ -108,15 +110,15 @@ def total(typing: Any, value: Any) -> Any:
             vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, upper))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return types.float32(_lanes), emit
+    return types.float32(lanes), emit
 
 
 def _define(symbol: Callable[[Any, Any], Any], instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:
-        return _lanes(_lanes, _lanes), lambda context, builder, signature, both: getattr(builder, instruction)(*both)
+        return lanes(lanes, lanes), lambda context, builder, signature, both: getattr(builder, instruction)(*both)
 
-    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == lanes else None)
 
 
 _define(operator.add, "fadd")

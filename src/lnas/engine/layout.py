@@ -172,6 +172,8 @@ class BufferLayout:
         window, dense = step.window, step.kind == DENSE
         record["pixels_in"], record["pixels"] = prod(window.sides), prod(window.output)
         record["pitch"], record["span"] = pitch(prod(window.output)), max(prod(window.sides), prod(window.output))
+        if step.module is not None:
+            return
         if dense and _is_pointwise(window):
             span = max(8, SPAN_FLOATS // LANES // max(len(step.operands), step.channels) // TILE) * TILE
             record["span"] = span = min(span, prod(window.sides))
@@ -199,12 +201,13 @@ class BufferLayout:
         planes, records, (colours, pixels) = self.planes, self.steps, image
         planes["value"][:colours] = self.block.take(colours * pitch(pixels)) + pitch(pixels) * np.arange(colours)
         planes["value_block"][:colours] = 1
+        # Where every block takes a step before any takes the next, each needs its own copy.
+        is_stepwise = self.trace.batch_statistics or any(step.module is not None for step in self.trace.steps)
+        passing = self.block if is_stepwise else self.worker
         expiring: dict[int, list[tuple[Arena, int, int]]] = defaultdict(list)
         for index, step in enumerate(self.trace.steps):
             record, own = records[index], slice(step.output, step.output + step.channels)
             size, last = step.channels * int(record["pitch"]), max(self.readers[index], default=index)
-            # With batch statistics, every block takes a step before any takes the next, so each needs its own copy.
-            passing = self.block if self.trace.batch_statistics else self.worker
             for name in ("value", "grad") if gradients else ("value",):
                 if record["fused"]:
                     arena, at = self.worker, self.worker.share((name, size), size)

@@ -7,10 +7,24 @@ A convolution is a weighted sum of shifted planes. `table[sources + k]` is the a
 from typing import Any
 
 from numba import njit
-from numpy import ndarray
+from numpy import ndarray, uintp
 
 from lnas.engine.lanes import LANES, entry, fma, load, splat, spread, store, total
 from lnas.engine.tape import TILE
+from lnas.engine.tiles import (
+    COLUMNS,
+    ROWS,
+    add_products,
+    columns,
+    entries,
+    lane,
+    loads,
+    rows,
+    spreads,
+    store_tile,
+    totals,
+    zeros,
+)
 
 # Kernels allocate nothing, and without Numba's runtime they do not contend for the arrays' reference counts.
 kernel: Any = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
@@ -79,31 +93,13 @@ def multiply(
     channels: int,
 ) -> None:
     """Many output planes, `pitch` apart: out c [p] = Σₖ weight[c, k] × source k [p]."""
-    last = channels - 1
-    for p in range(0, pixels, 2):
-        p0, p1 = entry(table, positions + p), entry(table, positions + p + 1)
-        for c0 in range(0, channels, 4):
-            # A ragged last tile computes its last channel more than once.
-            c1, c2, c3 = min(c0 + 1, last), min(c0 + 2, last), min(c0 + 3, last)
-            w0, w1, w2, w3 = weight + c0 * depth, weight + c1 * depth, weight + c2 * depth, weight + c3 * depth
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
+    for p in range(0, pixels, COLUMNS):
+        places = entries(table, positions + p, columns(0, COLUMNS, 1))
+        for c in range(0, channels, ROWS):
+            filters, tile = rows(c, channels - 1, depth), zeros()
             for k in range(depth):
-                at = entry(table, sources + k)
-                x, y = load(m, at + p0), load(m, at + p1)
-                u0, u1, u2, u3 = spread(m, w0 + k), spread(m, w1 + k), spread(m, w2 + k), spread(m, w3 + k)
-                a0, a1, a2, a3 = fma(u0, x, a0), fma(u1, x, a1), fma(u2, x, a2), fma(u3, x, a3)
-                b0, b1, b2, b3 = fma(u0, y, b0), fma(u1, y, b1), fma(u2, y, b2), fma(u3, y, b3)
-            at = out + p * LANES
-            store_two(m, at + c0 * pitch, a0, b0)
-            store_two(m, at + c1 * pitch, a1, b1)
-            store_two(m, at + c2 * pitch, a2, b2)
-            store_two(m, at + c3 * pitch, a3, b3)
-
-
-@kernel
-def store_two(m: ndarray, at: int, a0: Any, a1: Any) -> None:
-    store(m, at, a0)
-    store(m, at + LANES, a1)
+                tile = add_products(tile, spreads(m, weight + k, filters), loads(m, entry(table, sources + k), places))
+            store_tile(m, out + p * LANES, rows(c, channels - 1, pitch), tile)
 
 
 @kernel
@@ -120,24 +116,18 @@ def multiply_weights(
     out: int,
 ) -> None:
     """Add the weight gradient of `multiply` to `out`. The planes of `grad` are laid out like the sources."""
-    last = channels - 1
-    for c in range(0, channels, 4):
-        g0, g1 = grad + c * pitch, grad + min(c + 1, last) * pitch
-        g2, g3 = grad + min(c + 2, last) * pitch, grad + min(c + 3, last) * pitch
-        for k in range(0, depth, 2):
-            x0, x1 = entry(table, sources + k), entry(table, sources + min(k + 1, depth - 1))
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
+    for c in range(0, channels, ROWS):
+        planes = rows(c, channels - 1, pitch)
+        for k in range(0, depth, COLUMNS):
+            taps, tile = entries(table, sources, columns(k, depth - 1, 1)), zeros()
             for p in range(pixels):
                 at = entry(table, positions + p)
-                x, y = load(m, x0 + at), load(m, x1 + at)
-                u0, u1, u2, u3 = load(m, g0 + at), load(m, g1 + at), load(m, g2 + at), load(m, g3 + at)
-                a0, a1, a2, a3 = fma(u0, x, a0), fma(u1, x, a1), fma(u2, x, a2), fma(u3, x, a3)
-                b0, b1, b2, b3 = fma(u0, y, b0), fma(u1, y, b1), fma(u2, y, b2), fma(u3, y, b3)
-            first, second = (total(a0), total(a1), total(a2), total(a3)), (total(b0), total(b1), total(b2), total(b3))
-            for j in range(min(4, channels - c)):
-                m[out + (c + j) * depth + k] += first[j]
-                if k + 1 < depth:
-                    m[out + (c + j) * depth + k + 1] += second[j]
+                tile = add_products(tile, loads(m, grad + at, planes), loads(m, at, taps))
+            sums = totals(tile)
+            for row in range(ROWS):
+                for column in range(COLUMNS):
+                    if c + row < channels and k + column < depth:
+                        m[uintp(out + (c + row) * depth + k + column)] += lane(sums, row * COLUMNS + column)
 
 
 @kernel

@@ -43,18 +43,25 @@ def room_on(device: torch.device) -> int:
 
 def eager_footprint(network: Network, inputs: Any, examples: int) -> Footprint:
     """From what a copy of the network saves for its backward pass on a few `examples`. None of that is kept."""
-    network, saved = copy.deepcopy(network).train(), 0
-    seen = weakref.WeakSet(weight.untyped_storage() for weight in network.parameters())
+    network = copy.deepcopy(network).train()
+    with torch.enable_grad(), saved_for_backward(network) as saved:
+        network(inputs)
+    return Footprint(0, int(TRANSIENT * sum(saved) / examples))
+
+
+@contextmanager
+def saved_for_backward(module: nn.Module) -> Iterator[list[int]]:
+    """Lists the bytes that autograd would keep beside the module's weights, and keeps none."""
+    saved: list[int] = []
+    seen = weakref.WeakSet(weight.untyped_storage() for weight in module.parameters())
 
     def count(tensor: Tensor) -> None:
-        nonlocal saved
         if tensor.layout == torch.strided and (storage := tensor.untyped_storage()) not in seen:
             seen.add(storage)
-            saved += storage.nbytes()
+            saved.append(storage.nbytes())
 
-    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing):
-        network(inputs)
-    return Footprint(0, int(TRANSIENT * saved / examples))
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda nothing: nothing):
+        yield saved
 
 
 @contextmanager

@@ -11,11 +11,13 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from lnas.engine.fallback import Fallback
 from lnas.engine.lanes import LANES
 from lnas.engine.layout import BufferLayout
-from lnas.engine.memory import Footprint
+from lnas.engine.memory import TRANSIENT, Footprint
+from lnas.engine.tape import DENSE, DEPTHWISE
 from lnas.engine.trace import Trace, UntraceableError, gate
-from lnas.engine.trust import doubt
+from lnas.engine.trust import doubt, located
 from lnas.nn.network import Network
 
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
@@ -41,15 +43,19 @@ class Plan:
     ) -> None:
         if reason := doubt(network):
             raise UntraceableError(reason)
-        self.network, self.trace = network, Trace(batch_statistics)
-        self.parts: dict[nn.Module, tuple[int, int, int]] = {}
-        """What the layers are made of, each with the channels and sides of its input."""
+        self.network, self.fallback = network, Fallback(network)
         norms = [module for module in network.layers.modules() if isinstance(module, nn.BatchNorm2d)]
         counters = [norm.num_batches_tracked for norm in norms]
-        self.results = self._record(shape, gated, counters)
-        while self.trace.clashes:
-            self.trace = Trace(batch_statistics, self.trace.apart | self.trace.clashes)
+        apart, known = frozenset[int](), 0
+        while True:
+            self.trace = Trace(batch_statistics, apart)
             self.results = self._record(shape, gated, counters)
+            if known == len(self.fallback.reasons) and not self.trace.clashes:
+                break
+            # Norms go by their place, which a module that leaves the tape shifts.
+            apart = apart | self.trace.clashes if known == len(self.fallback.reasons) else frozenset()
+            known = len(self.fallback.reasons)
+        self._require_gain()
         tracked = {id(norm.mean) for norm in self.trace.norms if norm.mean is not None and not norm.is_frozen}
         self.counters: list[Any] = [norm.num_batches_tracked for norm in norms if id(norm.running_mean) in tracked]
         firsts = {step.output: index for index, step in enumerate(self.trace.steps)}
@@ -67,11 +73,18 @@ class Plan:
         self._traced, self._hooks = self._state(), RemovableHandle.next_id
 
     @property
+    def lacks(self) -> str | None:
+        """The first thing that is left to PyTorch."""
+        return next((located(reason, module, self.network) for module, reason in self.fallback.reasons.items()), None)
+
+    @property
     def footprint(self) -> Footprint:
         layout = self.layout
         outside = prod(self.image) + sum(result.channels * prod(result.sides) for result in self.results)
         fixed = layout.shared.size + layout.workers * layout.worker.size + COPIES * layout.weight_count
-        return Footprint(4 * fixed, 4 * (layout.block.size + COPIES * outside * LANES), LANES)
+        probes = self.fallback.probes.values()
+        saved = int(TRANSIENT * sum(probe.saved + 4 * prod(probe.shape) for probe in probes)) * layout.gradients
+        return Footprint(4 * fixed, 4 * layout.block.size + (4 * COPIES * outside + saved) * LANES, LANES)
 
     def serves(self, images: int) -> bool:
         """Not a larger batch, nor once a callback has frozen a norm or added a hook. Every step asks."""
@@ -84,24 +97,23 @@ class Plan:
         statistics = list(map(id, map(itemgetter("running_mean"), self._buffers)))
         return [statistics, *(list(map(read, owners)) for read, owners in self._watched)]
 
-    def _record(self, shape: Sequence[int], gated: bool, counters: list[Any]) -> list[Any]:
-        def note(part: nn.Module, arguments: tuple[Any, ...]) -> None:
-            self.parts[part] = arguments[0].shape[1:]
+    def _require_gain(self) -> None:
+        """Each call of PyTorch reorders its images twice, which only the convolutions on the tape repay."""
+        calls = sum(step.module is not None for step in self.trace.steps)
+        if calls and calls >= sum(step.kind in (DENSE, DEPTHWISE) for step in self.trace.steps):
+            raise UntraceableError(self.lacks)
 
+    def _record(self, shape: Sequence[int], gated: bool, counters: list[Any]) -> list[Any]:
         network, image = self.network, self.trace.fresh(shape[1], (shape[2], shape[3]))
         gates: Any = [gate(slot) for slot in range(len(network.edges))] if gated else None
-        children = [child for layer in network.layers for child in layer.children()]
-        parts = [part for child in children for part in (child if isinstance(child, nn.ModuleList) else [child])]
-        hooks = [part.register_forward_pre_hook(note) for part in parts]
         # BatchNorm counts its calls itself, and a trace must not count as one.
         counts = [(counter, counter.clone()) for counter in counters if counter is not None]
         try:
-            features: Any = network.features((image, image), gates)
+            with self.fallback.tracing():
+                features: Any = network.features((image, image), gates)
             return [value.copy() for value in features]
         except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
             raise UntraceableError(f"something that the tape has no step for ({error})") from error
         finally:
             for counter, count in counts:
                 counter.copy_(count)
-            for hook in hooks:
-                hook.remove()

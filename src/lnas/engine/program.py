@@ -35,7 +35,7 @@ class Program:
 
     def __init__(self, plan: Plan) -> None:
         trace, layout = plan.trace, plan.layout
-        self.plan, self.layout, self.results, self.outputs = plan, layout, plan.results, np.array(layout.outputs)
+        self.plan, self.layout, self.outputs = plan, layout, np.array(layout.outputs)
         self.workers, self.batch_statistics = layout.workers, trace.batch_statistics
         self.tape, self.transposition = layout.allocate(), layout.transposition()
         gates = self.tape.memory[self.tape.gates :][: layout.gates * layout.blocks * LANES]
@@ -53,14 +53,17 @@ class Program:
         self.means, self.vars = [norm.mean for norm in tracked], [norm.var for norm in tracked]
         self.momenta = np.repeat([norm.momentum for norm in tracked], [len(norm.planes) for norm in tracked])
         self.parameters: list[Any] = [*layout.weights, *self.gammas, *self.betas]
+        self.modules = {index: step.module for index, step in enumerate(trace.steps) if step.module is not None}
+        """What PyTorch computes, by its step."""
+        self.graphs: dict[int, tuple[Tensor, Tensor]] = {}
         self.images = self.passes = 0
         # With no image there is nothing to do but compile, or load, the kernels: start-up is then counted as such.
         sweeps.schedule(self.tape, self.tape.open, self.outputs, self.valid, self.stale, self.run)
-        self._sweep(sweeps.BLOCKWISE, self.tape)
+        self._sweep(sweeps.BLOCKWISE, self.tape, 0, 0)
         self.valid[:] = False
 
     def __call__(self, images: Tensor, gates: Tensor | None) -> list[Tensor]:
-        return list(_Function.apply(self, images, gates, *self.parameters))
+        return list(_Function.apply(self, images, gates, *self.parameters, *self._module_weights()))
 
     def load_weights(self) -> None:
         memory, planes, count = self.tape.memory, self.tape.planes, self.layout.weight_count
@@ -88,34 +91,71 @@ class Program:
         # In training, a gate of zero still has a gradient, and the norms behind it must still see the batch.
         self.tape.open[:] = rows.any(1) | self.layout.gradients | (gates is not None and gates.ndim > 1)
         sweeps.schedule(self.tape, changed, self.outputs, self.valid, self.stale, self.run)
-        self._sweep(sweeps.FORWARD if self.batch_statistics else sweeps.BLOCKWISE, self.tape)
+        self.graphs.clear()
+        task, first = sweeps.FORWARD if self.batch_statistics else sweeps.BLOCKWISE, 0
+        for index in filter(self.run.__getitem__, self.modules):
+            self._sweep(task, self.tape, first, index)
+            self._call(index)
+            first = index + 1
+        self._sweep(task, self.tape, first, len(self.run))
         if self.batch_statistics and self.means:
             self._track_statistics()
         self.passes += 1
-        results = []
-        for result in self.results:
-            view = self._view("value", int(result.terms[0]["plane"][0]), result.channels, result.sides)
-            results.append(view.permute(0, 3, 1, 2).reshape(-1, result.channels, *result.sides)[: self.images].clone())
-        return results
+        return [self._read("value", index) for index in self.outputs]
 
-    def backward(self, grads: Sequence[Tensor], of_gates: bool) -> tuple[Tensor | None, list[Tensor]]:
+    def backward(self, grads: Sequence[Tensor], of_gates: bool) -> tuple[Tensor | None, list[Tensor | None]]:
         tape, planes = self.tape, self.tape.planes
         if of_gates:
             tape = tape._replace(gate_grads=np.zeros(self.gates.size, np.float32))
         scratch = tape.memory[tape.scratch :][: self.workers * tape.worker_size].reshape(self.workers, -1)
         weight_grads = scratch[:, tape.weight_grads :][:, : self.layout.weight_count]
         weight_grads[:] = planes["grad_gamma"] = planes["grad_beta"] = 0
-        for result, grad in zip(self.results, grads, strict=True):
-            self._write("grad", int(result.terms[0]["plane"][0]), grad)
-        self._sweep(sweeps.BACKWARD, tape)
+        for index, grad in zip(self.outputs, grads, strict=True):
+            self._write("grad", self.plan.trace.steps[index].output, grad)
+        last, others = len(self.run), dict[int, list[Tensor | None]]()
+        for index in reversed(self.graphs):
+            self._sweep(sweeps.BACKWARD, tape, index + 1, last)
+            others[index], last = self._differentiate(index), index
+        self._sweep(sweeps.BACKWARD, tape, 0, last)
+        rest = [grad for index in self.modules for grad in others.get(index, [None] * len(self._weights_of(index)))]
         parts = [weight_grads.sum(0), planes["grad_gamma"][self.scaled], planes["grad_beta"][self.shifted]]
         gate_grads = torch.from_numpy(tape.gate_grads).view(self.gates.shape) if of_gates else None
-        return gate_grads, _shaped(np.concatenate(parts), self.parameters)
+        return gate_grads, [*_shaped(np.concatenate(parts), self.parameters), *rest]
 
-    def _sweep(self, task: int, tape: Any) -> None:
-        threads = torch.get_num_threads()
+    def _weights_of(self, index: int) -> list[Tensor]:
+        return [weight for weight in self.modules[index].parameters() if weight.requires_grad]
+
+    def _module_weights(self) -> list[Tensor]:
+        return [weight for index in self.modules for weight in self._weights_of(index)]
+
+    def _call(self, index: int) -> None:
+        step, module, x = self.plan.trace.steps[index], self.modules[index], self._read("value", index - 1)
+        with torch.set_grad_enabled(self.layout.gradients):
+            # A leaf may not be changed in place.
+            y = module(x.requires_grad_().clone() if self.layout.gradients else x)
+        if y.shape != (self.images, step.channels, *step.window.output):
+            raise RuntimeError(f"The shape of {type(module).__name__}'s output changes. Set compile=false.")
+        self._write("value", step.output, y)
+        if self.layout.gradients:
+            self.graphs[index] = x, y
+
+    def _differentiate(self, index: int) -> list[Tensor | None]:
+        """Like a kernel, it takes its output's gradient, leaves zeros, and gives one to its input."""
+        (x, y), weights, steps = self.graphs[index], self._weights_of(index), self.plan.trace.steps
+        grad = self._read("grad", index)
+        self._view("grad", steps[index].output, y.shape[1], y.shape[2:]).zero_()
+        if not y.requires_grad:
+            return [None] * len(weights)
+        given, *grads = torch.autograd.grad(y, [x, *weights], grad, retain_graph=True, allow_unused=True)
+        if given is not None:
+            self._write("grad", steps[index - 1].output, given)
+        return list(grads)
+
+    def _sweep(self, task: int, tape: Any, first: int, last: int) -> None:
+        run, threads = np.zeros_like(self.run), torch.get_num_threads()
+        run[first:last] = self.run[first:last]
         numba.set_num_threads(min(threads, MOST_THREADS))
-        sweeps.sweep(tape, task, self.run, self.images, blocks_for(self.images), self.workers)
+        sweeps.sweep(tape, task, run, self.images, blocks_for(self.images), self.workers)
         if torch.get_num_threads() != threads:  # Numba resets OpenMP's thread count when it starts its own.
             torch.set_num_threads(threads)
 
@@ -135,6 +175,14 @@ class Program:
         strides = (int(plane[f"{name}_block"]), pitch(pixels), LANES, 1)
         shape = (blocks_for(self.images), channels, pixels, LANES)
         return torch.from_numpy(self.tape.memory).as_strided(shape, strides, int(plane[name]))
+
+    def _read(self, name: str, index: int) -> Tensor:
+        """A copy of one step's output, or of its gradient."""
+        step = self.plan.trace.steps[index]
+        view = self._view(name, step.output, step.channels, step.window.output).permute(0, 3, 1, 2)
+        return view.clone(memory_format=torch.contiguous_format).view(-1, step.channels, *step.window.output)[
+            : self.images
+        ]
 
     def _write(self, name: str, first: int, values: Tensor) -> None:
         values = values.detach().flatten(2)

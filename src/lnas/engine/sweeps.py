@@ -146,5 +146,5 @@ def _compiled(sources: int) -> Any:
     return sweep
 
 
-_KERNELS = ("lanes", "tape", "loops", "activations", "forward", "backward")
+_KERNELS = ("lanes", "tiles", "tape", "loops", "activations", "forward", "backward")
 sweep = _compiled(crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _KERNELS), LANES))

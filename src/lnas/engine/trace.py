@@ -41,6 +41,8 @@ class TapeStep(NamedTuple):
     """Of the weight, whose rows the groups of a convolution divide between their steps."""
     function: int = 0
     times_input: bool = False
+    module: nn.Module | None = None
+    """Of a step that PyTorch computes between two sweeps. It reads the whole output of the step before."""
 
 
 class Norm(NamedTuple):
@@ -123,6 +125,14 @@ class Value:
 
     def copy(self) -> "Value":
         return self.trace.emit(COPY, self.plain(), self.channels, Window(self.sides, self.sides))
+
+    def through(self, module: nn.Module, shape: Sequence[int]) -> "Value":
+        window = Window(self.sides, _pair(shape[1:]))
+        output = self.trace.emit(COPY, self.copy().plain(), shape[0], window, module=module)
+        self.trace.read.update(
+            output.plain()["plane"].tolist()
+        )  # No sweep takes its statistics, so a norm needs a copy.
+        return output
 
     def of(self, term: np.ndarray) -> "Value":
         return Value(self.trace, [term], len(term), self.sides)

@@ -5,7 +5,7 @@ counter, nor what a hook or `no_grad` does beside the result. So only code that 
 """
 
 import dis
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional as F
 
+from lnas.nn.cell import Layer
 from lnas.nn.isolation import is_altered
 from lnas.nn.network import Network
 
@@ -43,36 +44,52 @@ _CAPTURED = _Vocabulary(_TRACED.classes | _with_bases((*_ACTIVATIONS, *_OTHERS))
 
 
 def doubt(network: Network) -> str | None:
-    """What keeps the network's layers off the tape, if anything does."""
-    return _first_doubt(network, [network.layers], _TRACED)
+    """What keeps all the network's layers off the tape, if anything does."""
+    return _first_doubt(network, [network.layers], _TRACED, _whole_doubt)
+
+
+def module_doubt(module: nn.Module) -> str | None:
+    """What keeps this module's own code off the tape."""
+    return _code_doubt(module, _TRACED)
 
 
 def capture_doubt(network: Network) -> str | None:
     """What keeps the network, with its heads, out of a GPU's graph."""
-    return _first_doubt(network, network.children(), _CAPTURED)
+    return _first_doubt(network, network.children(), _CAPTURED, lambda m: _code_doubt(m, _CAPTURED) or _hook_doubt(m))
 
 
-def _first_doubt(network: Network, parts: Iterable[nn.Module], known: _Vocabulary) -> str | None:
+def located(reason: str, module: nn.Module, network: Network) -> str:
+    pairs = zip(network.edges, network.operations, strict=True)
+    return reason + next((f" (in {edge.operation})" for edge, whole in pairs if module in whole.modules()), "")
+
+
+def _first_doubt(
+    network: Network, parts: Iterable[nn.Module], known: _Vocabulary, doubt_of: Callable[[nn.Module], str | None]
+) -> str | None:
     if torch.nn.modules.module._has_any_global_hook():
         return "a global hook"
     if _children_called(type(network), known) is None:
         return f"{type(network).__name__}, a network with code of its own"
     for module in (module for part in parts for module in part.modules()):
-        if reason := _doubt(module, known):
-            pairs = zip(network.edges, network.operations, strict=True)
-            return reason + next((f" (in {edge.operation})" for edge, whole in pairs if module in whole.modules()), "")
+        if reason := doubt_of(module):
+            return located(reason, module, network)
     return None
 
 
-def _doubt(module: nn.Module, known: _Vocabulary) -> str | None:
-    name = type(module).__name__
+def _whole_doubt(module: nn.Module) -> str | None:
+    return (module_doubt(module) if isinstance(module, Layer) else None) or _hook_doubt(module)
+
+
+def _hook_doubt(module: nn.Module) -> str | None:
+    return f"a hook or a replaced method on {type(module).__name__}" if is_altered(module) else None
+
+
+def _code_doubt(module: nn.Module, known: _Vocabulary) -> str | None:
     # A graph is a fixed list of calls, so one call shows all that it does. None has been captured on a GPU yet.
     is_graph = isinstance(module, fx.GraphModule) and known is _TRACED
     children = frozenset() if is_graph else _children_called(type(module), known)
     if children is None or not children <= module._modules.keys() or not known.functions.isdisjoint(vars(module)):
-        return f"{name}, which is not known to the engine"
-    if is_altered(module):
-        return f"a hook or a replaced method on {name}"
+        return f"{type(module).__name__}, which is not known to the engine"
     if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.momentum is None:
         return "a norm without momentum"
     return None

@@ -16,9 +16,9 @@ from lnas.spaces.base import Space
 
 Stem = Literal["auto", "cifar", "imagenet", "either"]
 IMAGENET_HALVINGS = 3
-CELL_SIDE, THINNEST = 40, 8
-"""`stem=auto` halves an image until it is no larger than a square of the first side, or would be thinner than the
-second. CIFAR's cells see 32 pixels, and ImageNet's 28."""
+WHOLE_SIDE, CELL_SIDE, THINNEST = 40, 24, 8
+"""`stem=auto` leaves an image whole up to a square of the first side, as for CIFAR. It halves a larger one until it is
+no larger than a square of the second side, or would be thinner than the third."""
 LARGE_SIDE = 96
 """From this side on, `stem=either` is ImageNet's, and below it CIFAR's."""
 
@@ -27,7 +27,8 @@ def stem_halvings(stem: Stem, task: Task) -> int:
     height, width = task.shape[1:]
     if stem == "auto":
         return sum(
-            height * width > (CELL_SIDE * 2**done) ** 2 and min(height, width) >= THINNEST * 2 ** (done + 1)
+            height * width > max(WHOLE_SIDE, CELL_SIDE * 2**done) ** 2
+            and min(height, width) >= THINNEST * 2 ** (done + 1)
             for done in range(IMAGENET_HALVINGS)
         )
     is_imagenet = stem == "imagenet" or (stem == "either" and min(height, width) >= LARGE_SIDE)
