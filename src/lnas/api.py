@@ -15,7 +15,7 @@ from lnas.core.architecture import Architecture
 from lnas.data.sources import as_data
 from lnas.data.transforms import own_randomness
 from lnas.methods import measuring, planning
-from lnas.methods.base import Search
+from lnas.methods.base import Search, given_architecture
 from lnas.result import Result
 from lnas.runs import build, folders, keywords
 from lnas.runs.launch import launch
@@ -100,7 +100,7 @@ def carry_out(request: Request) -> Result:
         method, problem = build.prepare(request)  # The problem has the data, the space, the settings and the folder.
         require_obeyed(request, method, problem)  # Refuses a setting that would have no effect.
         with folders.claimed(problem.store, is_new=not request.resumes):
-            problem = measuring.calibrated(problem, pipeline.given(method))  # For a budget in milliseconds or bytes.
+            problem = measuring.calibrated(problem, given_architecture(method))  # For milliseconds or bytes.
             if isinstance(method, Study):
                 method.check(problem)
                 folders.record(request, problem)

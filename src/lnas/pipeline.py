@@ -15,7 +15,7 @@ from lnas.core.architecture import Architecture
 from lnas.core.findings import Choice, Findings, SupernetFindings
 from lnas.core.summary import Evaluation, Member, Summary, oriented
 from lnas.methods import choosing, delivering, measuring, mistakes, rehearsal, retraining, summarising
-from lnas.methods.base import Given, Search
+from lnas.methods.base import Search, given_architecture
 from lnas.methods.planning import SEARCH_SHARE
 from lnas.methods.problem import Problem
 from lnas.methods.retraining import Contest, Retrained
@@ -40,13 +40,9 @@ def check(method: Search, problem: Problem) -> None:
     if problem.retraining.epochs:
         export.wants_onnx(problem.settings.export.onnx)
         export.wants_onnx(bool(problem.settings.export.int8), "export.int8=true")
-    rehearsal.retraining(problem, given(method))
+    rehearsal.retraining(problem, given_architecture(method))
     for sizer in problem.sizers:
-        sizer.check(given(method))
-
-
-def given(method: object) -> Architecture | None:
-    return method.chosen if isinstance(method, Given) else None
+        sizer.check(given_architecture(method))
 
 
 def run(method: Search, problem: Problem) -> Summary:

@@ -12,9 +12,7 @@ from lnas.core.architecture import Architecture
 from lnas.core.errors import InputError
 from lnas.core.targets import is_table
 from lnas.runs.config import Config, home, rehomed
-from lnas.runs.request import FREE, Request
-
-_STARTS = ("resume", "reuse", "finetune")
+from lnas.runs.request import FREE, STARTS, Request
 
 OmegaConf.register_new_resolver("lnas.min", min, replace=True)
 OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * share), replace=True)
@@ -22,9 +20,9 @@ OmegaConf.register_new_resolver("lnas.share", lambda whole, share: int(whole * s
 
 def plan(composed: DictConfig, choices: Mapping[str, str], overrides: Sequence[str], output: Path) -> Request:
     config = _portable(_resolved(composed)) | {"choices": {group: choices.get(group) for group in GROUPS}}
-    resume, reuse, finetune = (config.pop(name, None) for name in _STARTS)
+    resume, reuse, finetune = (config.pop(name, None) for name in STARTS)
     typed = [home(override.lstrip("+~").partition("=")[0]) for override in overrides]
-    typed = [key for key in typed if not key.startswith("hydra") and key not in (*_STARTS, "trainer.strategy")]
+    typed = [key for key in typed if not key.startswith("hydra") and key not in (*STARTS, "trainer.strategy")]
     # A group's values depend on the experiment, which need not be typed again, so its choice is compared.
     compared = [f"choices.{key}" if key in GROUPS and key not in FREE else key for key in typed]
     if (resume not in (None, "auto")) + (reuse is not None) + (finetune is not None) > 1:

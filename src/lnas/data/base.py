@@ -133,6 +133,4 @@ def existing(path: Path | None, expected: str) -> Path:
 def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy to `device` without waiting for the work queued on it, which takes pinned memory."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if torch.device(device).type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    return (tensor.pin_memory() if torch.device(device).type == "cuda" else tensor).to(device, non_blocking=True)

@@ -53,3 +53,7 @@ class Given(Search):
 
     def search(self, problem: Problem) -> Choice:
         return Choice(architecture=self.chosen)
+
+
+def given_architecture(method: object) -> Architecture | None:
+    return method.chosen if isinstance(method, Given) else None

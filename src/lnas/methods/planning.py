@@ -6,12 +6,13 @@ The plan only sets sizes. The clock then ends each training, so a wrong estimate
 import math
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from lnas.core.architecture import Architecture
 from lnas.core.clock import Timetable
 from lnas.core.errors import InputError
 from lnas.methods import forecast, measuring
-from lnas.methods.base import Given, Search
+from lnas.methods.base import Search, given_architecture
 from lnas.methods.problem import Problem
 from lnas.report.text import duration
 from lnas.serving import export
@@ -37,7 +38,7 @@ def planned(method: Search, problem: Problem) -> tuple[Search, Problem]:
 
 def _timetable(method: Search, problem: Problem) -> Timetable:
     recipe, sizer, budget = problem.retraining, problem.sizer, problem.settings.budget
-    given = method.chosen if isinstance(method, Given) else None
+    given = given_architecture(method)
     has_search = not (given or (problem.store.folder / "search.json").exists() or "search" in problem.store.begun)
     delivery, least, image = FINISHING + REPORTING * problem.settings.export.report, 0.0, 0.0
     points = len(budget.points)
@@ -78,5 +79,5 @@ def _export_seconds(problem: Problem, architecture: Architecture, size: Size) ->
     started = time.perf_counter()
     if names := problem.exports:
         program = measuring.trial_export(problem, architecture, size)
-        export.FORMATS["." + names[-1].rpartition(".")[2]](program)
+        export.FORMATS[Path(names[-1]).suffix](program)
     return time.perf_counter() - started

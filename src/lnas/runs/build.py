@@ -29,7 +29,7 @@ from lnas.methods.problem import Problem
 from lnas.methods.settings import Pnas, Settings
 from lnas.runs import slurm
 from lnas.runs.config import Config, at, load, run_of
-from lnas.runs.request import Request
+from lnas.runs.request import STARTS, Request
 from lnas.serving.model import Served
 from lnas.spaces.base import Space
 from lnas.studies.base import Study
@@ -47,7 +47,6 @@ METHOD_SECTIONS = {"shapley": Shapley, "darts": Darts, "pnas": Pnas, "diversity"
 _SHARED = {"diversity": "diversity", "queries": "evaluator.queries", "proxy_epochs": "pnas.proxy_epochs"}
 _SHARED |= {"architecture": "architecture"}
 _OBJECTS = ("data", "space", "method", "callbacks", "logger")
-_STARTS = ("resume", "reuse", "finetune")
 _SPACES = {"images": "darts, nb201, mobilenet, pnas, dense, device or pretrained", "graphs": "gnn"}
 _DATA = {"images": "digits, cifar10, cifar100, imagenet, imagenet16, folder or npz", "graphs": "cora or ppi"}
 
@@ -115,7 +114,7 @@ def objects_of(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def settings_of(config: Config) -> Settings:
     names = field_names(Settings)
-    require_known(config, [*names, *_OBJECTS, *METHOD_SECTIONS, "architecture", "choices", *_STARTS])
+    require_known(config, [*names, *_OBJECTS, *METHOD_SECTIONS, "architecture", "choices", *STARTS])
     for name, kind in METHOD_SECTIONS.items():  # A wrong one is refused even if this run's method does not read it.
         _checked(kind, config.get(name, {}), name)
     values = {name: config[name] for name in names if name in config}

@@ -13,6 +13,7 @@ from lnas.runs.config import CONFIG, Config, amended, at, load, run_of
 FREE = ["hardware", "logger", "callbacks", "cluster", "compile", "progress", "export", "data.memory_mb"]
 # A moved data set or table is known by its fingerprint, so its path may change.
 FREE += ["data.path", "evaluator.path"]
+STARTS = ("resume", "reuse", "finetune")
 AFTER_SEARCH = ["budget", "retrain", "screen", "shortlist"]
 FINE_TUNING = {"optimizer": "adamw", "learning_rate": 0.003, "ramp_share": 0.15}
 _OF_THE_MODEL = ("space", "method", "architecture", "retrain.channels", "retrain.cells")

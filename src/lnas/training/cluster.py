@@ -92,6 +92,8 @@ class Cluster:
         devices, world = tuple(hardware.resolve()), int(os.environ.get("WORLD_SIZE", 1))
         if hardware.accelerator == "auto" and (reason := usable_gpus()[1]):
             log.warning(f"The run is on the CPU. {reason}")
+        if devices[0].type == "cuda":
+            torch.backends.cudnn.benchmark = True  # Shapes are static. Lightning's `deterministic` turns it off again.
         if hardware.threads:
             torch.set_num_threads(hardware.threads)
         if hardware.num_nodes > 1 and world != hardware.num_nodes * len(devices):

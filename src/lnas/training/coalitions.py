@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lnas.core.shapley import Game, Games
-from lnas.data.base import Batch
+from lnas.data.base import Batch, send
 from lnas.engine.executor import Coalition
 from lnas.training.supernet import SupernetModule
 
@@ -61,6 +61,7 @@ class Scorer:
         size = labels.shape[1]
         self.images += len(playing) * size
         factors = np.array([self.factors(coalition) for coalition in present])[:, self.module.supernet.owners]
-        gates = (self.gates * torch.from_numpy(factors).to(self.gates)).repeat_interleave(size, 0).T
-        outputs = self.module.executor(inputs[playing].flatten(0, 1), gates)[0]
-        return list(torch.vmap(self.worth)(outputs.unflatten(0, (len(playing), -1)), labels[playing]).tolist())
+        gates = (self.gates * send(factors, inputs.device).to(self.gates.dtype)).repeat_interleave(size, 0).T
+        rows = send(playing, inputs.device)
+        outputs = self.module.executor(inputs[rows].flatten(0, 1), gates)[0]
+        return list(torch.vmap(self.worth)(outputs.unflatten(0, (len(playing), -1)), labels[rows]).tolist())
