@@ -29,7 +29,7 @@ trainer:  # Any argument of Lightning's Trainer, for the search.
   max_epochs: null  # null suits a supernet's epochs to the data, and trains candidates for pnas.proxy_epochs.
 
 search:  # How the supernet, or each candidate, is trained.
-  optimizer: sgd  # sgd, nesterov, adam or adamw
+  optimizer: sgd  # sgd, nesterov, adam, adamw or muon
   learning_rate: 0.05
   final_learning_rate: 0.0
   schedule: cosine  # cosine, linear or constant

@@ -6,4 +6,4 @@ search: {learning_rate: 0.0003, batch_size: 32, valid_fraction: 0.1, image_size:
 # Deeper in an order the network is already broken, and marginal contributions are noise.
 shapley: {permutations: 64, batch_size: 8, reach: 0.1, masking: 0.0}
 screen: {size: 6}
-retrain: {learning_rate: 0.003, batch_size: 32, valid_fraction: 0.1, ramp_share: 0.15, clip: 0.0}
+retrain: {optimizer: adamw, learning_rate: 0.003, batch_size: 32, valid_fraction: 0.1, ramp_share: 0.15, clip: 0.0}

@@ -40,6 +40,8 @@ PROXY_EPOCHS = 4
 FULL_DATA, NARROWEST = 50_000, 16
 """An automatic size is the space's largest from this many images on, and never narrower than this."""
 SHORTLIST_VALIDATION = 0.1
+MUON_STEPS = 0.5
+"""As a share of the other optimisers' steps. Muon ends ahead of AdamW even so."""
 
 
 @dataclass(frozen=True)
@@ -228,8 +230,10 @@ class Problem:
 
     def _usual_epochs(self, recipe: Recipe) -> int:
         # With uneven classes, further steps only learn the rare examples by heart.
-        steps = round(self.space.retraining_steps * objective_of(self.task).effective_share())
-        return self.epochs_for(steps, recipe, self.space.retraining_epochs)
+        steps = self.space.retraining_steps * objective_of(self.task).effective_share()
+        if recipe.optimizer == "muon" and self.data.modality == "images":
+            steps *= MUON_STEPS
+        return self.epochs_for(round(steps), recipe, self.space.retraining_epochs)
 
     def _trainable(self, budget: Budget) -> Budget:
         if not (most := self.timetable.macs):

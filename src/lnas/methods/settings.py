@@ -38,12 +38,12 @@ class Proxy(Recipe):
 class Retrain(Recipe):
     """How the deployed network is sized and trained."""
 
-    optimizer: Optimizer = "adamw"
+    optimizer: Optimizer = "muon"
     learning_rate: Positive = 0.01
     weight_decay: NonNegative = 0.05
     label_smoothing: Fraction = 0.1
     epochs: Natural | Literal["auto"] = "auto"
-    """`auto` suits the data's size. 0 reports the size and trains nothing."""
+    """`auto` suits the data's size and the optimiser. 0 reports the size and trains nothing."""
     channels: Count | Literal["auto"] | None = "auto"
     """`auto` suits the data, or fills a budget. None is the size that the literature deploys."""
     cells: Count | Literal["auto"] | None = "auto"

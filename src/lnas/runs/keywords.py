@@ -63,7 +63,7 @@ def objects_of(
     is_for_device = isinstance(budget, dict) and any(budget.get(name) for name in FOR_A_DEVICE)
     is_for_device &= getattr(data, "modality", "images") == "images"
     space = space or (chosen and chosen.space) or ("device" if is_for_device else None)
-    usual = _usual_in(str(getattr(space, "name", space)).lower())
+    usual = _usual_in(str(getattr(space, "name", space or "darts")).lower())
     sections = {name: own for name, own in usual.items() if name in _SETTINGS_BY_SPACE and _is_dict(values, name)}
     values |= {name: own | values.get(name, {}) for name, own in sections.items()}
     objects = {"callbacks": values.pop("callbacks"), "logger": values.pop("logger"), "settings": _settings(values)}
@@ -136,8 +136,8 @@ def _is_dict(values: Config, name: str) -> bool:
 
 
 def _usual_in(space: str) -> Config:
-    """What the default recipe becomes in a space whose architectures say their own size."""
-    if space not in ("device", "pretrained"):
+    """What the default recipe becomes in this space."""
+    if space not in ("darts", "device", "pretrained"):
         return {}
     return dict(yaml.safe_load((files("lnas.conf") / "proxy" / f"quickstart_{space}.yaml").read_bytes()))
 

@@ -9,8 +9,9 @@ from pydantic import Field
 from torch import nn
 
 from lnas.core.settings import Fraction, Natural, NonNegative, Positive, Probability, Share, settings
+from lnas.training.muon import Muon
 
-Optimizer = Literal["sgd", "nesterov", "adam", "adamw"]
+Optimizer = Literal["sgd", "nesterov", "adam", "adamw", "muon"]
 
 
 @settings
@@ -18,6 +19,7 @@ class Recipe:
     """An optimiser, its schedule, regularisation and the data that a network trains on."""
 
     optimizer: Optimizer = "sgd"
+    """`muon` is Muon for the convolutions that mix channels, and AdamW for the rest."""
     learning_rate: Positive = 0.05
     final_learning_rate: NonNegative = 0.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -60,11 +62,12 @@ class Recipe:
         betas = self.momentum, 0.999
         if self.optimizer == "adam":
             return torch.optim.Adam(parameters, self.learning_rate, betas, weight_decay=self.weight_decay, foreach=True)
-        if self.optimizer == "adamw":
+        if self.optimizer in ("adamw", "muon"):
             parameters = list(parameters)
             # A CPU has no `foreach` kernels. On a GPU, a fused step would unscale float16's gradients after clipping.
             fused = parameters[0].is_cpu or None
-            return torch.optim.AdamW(parameters, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused)
+            kind = Muon if self.optimizer == "muon" else torch.optim.AdamW
+            return kind(parameters, self.learning_rate, betas, weight_decay=self.weight_decay, fused=fused)
         nesterov = self.optimizer == "nesterov" and self.momentum > 0
         return torch.optim.SGD(
             parameters, self.learning_rate, self.momentum, 0, self.weight_decay, nesterov, foreach=True
