@@ -4,13 +4,14 @@ It refuses what CUDA refuses, and counts operators and the moments at which the 
 """
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
+from torch.utils import _foreach_utils
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -97,6 +98,9 @@ def accelerator(monkeypatch):
 
     monkeypatch.setattr(Hardware, "resolve", lambda hardware: [DEVICE])
     monkeypatch.setattr(Cluster, "trainer_arguments", trainer_arguments)
+    # PyTorch asks these two about the kind of device.
+    monkeypatch.setattr(_foreach_utils, "_get_foreach_kernels_supported_devices", lambda: [DEVICE.type])
+    monkeypatch.setattr(torch, "autocast", lambda *arguments, **options: nullcontext())
     counts.clear()
     with _Constructors(), _Operators():
         yield counts

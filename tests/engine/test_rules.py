@@ -38,6 +38,8 @@ def frozen(**options):
 
 RULES = {
     "bias": lambda: nn.Conv2d(WIDTH, 5, 3, 2, 1),
+    "a stride past the kernel": lambda: nn.Conv2d(WIDTH, 7, 1, 3, bias=False),
+    "a stride in one direction": lambda: nn.Conv2d(WIDTH, 3, (3, 2), (2, 1), (2, 0), (2, 1), bias=False),
     "depthwise bias, then a norm": lambda: nn.Sequential(nn.Conv2d(WIDTH, WIDTH, 3, groups=WIDTH), frozen()),
     "groups": lambda: nn.Sequential(nn.Conv2d(WIDTH, 9, 3, 2, 1, groups=3, bias=False), nn.BatchNorm2d(9)),
     "groups of one pixel": lambda: nn.Conv2d(WIDTH, 4, 1, groups=2),

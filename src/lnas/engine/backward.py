@@ -68,12 +68,24 @@ def _sum(t: Tape, step: Any, channel: int, block: int, worker: int, taken: int) 
 
 
 @kernel
+def _cleared(t: Tape, step: Any, spare: int) -> int:
+    """A padded plane of zeros, which leaves room for another at `spare`."""
+    for at in range(spare + step.area, spare + 2 * step.area, LANES):
+        store(t.memory, at, splat(0))
+    return spare + step.area
+
+
+@kernel
+def _unpad(t: Tape, step: Any, padded: int, out: int) -> None:
+    for p in range(step.pixels_in):
+        store(t.memory, out + p * LANES, load(t.memory, padded + entry(t.table, step.inner + p)))
+
+
+@kernel
 def _pool(t: Tape, step: Any, staged: int, value: int, taken: int, spare: int) -> None:
     """Scatter each window's gradient over a padded plane, and leave the plane's inner pixels at `spare`."""
     m, table, zero = t.memory, t.table, splat(0)
-    padded, averages = spare + step.area, step.kind == AVERAGE
-    for at in range(0, step.area, LANES):
-        store(m, padded + at, zero)
+    padded, averages = _cleared(t, step, spare), step.kind == AVERAGE
     for p in range(step.pixels):
         origin = entry(table, step.origin + p)
         g, top = load(m, taken + origin), load(m, value + p * LANES)
@@ -85,8 +97,7 @@ def _pool(t: Tape, step: Any, staged: int, value: int, taken: int, spare: int) -
                 x = load(m, staged + at)
                 share, g = if_less(x, top, zero, g), if_less(x, top, g, zero)
             store(m, padded + at, load(m, padded + at) + share)
-    for p in range(step.pixels_in):
-        store(m, spare + p * LANES, load(m, padded + entry(table, step.inner + p)))
+    _unpad(t, step, padded, spare)
 
 
 @kernel
@@ -95,6 +106,28 @@ def _product(t: Tape, step: Any, channel: int, block: int, worker: int, staged: 
     grad = grad_at(factor, block, worker)
     store(m, grad, load(m, grad) + moments(m, taken, staged, step.pixels, 0.0, 0.0)[1])
     multiply_plane(m, taken, step.pixels, load(m, value_at(factor, block, worker)))
+
+
+@kernel
+def _scatter(t: Tape, step: Any, block: int, worker: int, taken: int) -> None:
+    """The input's gradient, from each tap's share of each window. Gathering would mostly multiply a stride's gaps."""
+    m, table, sources = t.memory, t.table, t.addresses + worker * t.addresses_size
+    spare, taps = t.scratch + worker * t.worker_size + t.spare, step.tap_count
+    shares, origin = spare + 2 * step.area, step.origin
+    for channel in range(step.channels):
+        table[sources + channel] = taken + channel * step.grad_area
+    multiply(
+        m, table, sources, step.channels, origin, step.pixels, step.transposed, shares, step.pitch, step.count * taps
+    )
+    for channel in range(step.count):
+        padded = _cleared(t, step, spare)
+        for k in range(taps):
+            first, share = padded + entry(table, step.taps + k), shares + (channel * taps + k) * step.pitch
+            for p in range(step.pixels):
+                at = first + entry(table, origin + p)
+                store(m, at, load(m, at) + load(m, share + p * LANES))
+        _unpad(t, step, padded, spare)
+        _give(t, step, channel, block, worker, 0, spare)
 
 
 @kernel
@@ -110,6 +143,9 @@ def _dense(t: Tape, step: Any, block: int, worker: int, start: int) -> None:
         origin, length = step.origin + part, min(64, pixels - part)
         multiply_weights(m, table, sources, depth, origin, length, taken, step.grad_area, step.channels, grads)
     if step.transposed < 0:  # It reads only the image, which needs no gradient.
+        return
+    if step.strided:
+        _scatter(t, step, block, worker, taken)
         return
     first = t.planes[t.operands[step.first].plane]
     list_taps(t, step, sources, taken, step.grad_area, step.channels, -1)

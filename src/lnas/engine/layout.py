@@ -109,6 +109,7 @@ class BufferLayout:
         records, planes = self.steps, self.planes
         for name in ("kind", "output", "channels", "function", "times_input"):
             records[name] = [getattr(step, name) for step in self.trace.steps]
+        records["strided"] = [step.kind == DENSE and step.window.stride != (1, 1) for step in self.trace.steps]
         records["count"] = [len(step.operands) for step in self.trace.steps]
         records["first"] = records["count"].cumsum() - records["count"]
         planes["step"] = np.concatenate([[-1] * colours, np.repeat(np.arange(len(records)), records["channels"])])
@@ -151,7 +152,7 @@ class BufferLayout:
         for step, record in zip(self.trace.steps, self.steps, strict=True):
             if record["transposed"] >= 0:
                 places = np.arange(prod(shape := _weight_shape(step))).reshape(shape) + record["weight"]
-                order.append(places.swapaxes(0, 1).ravel())
+                order.append((places.reshape(shape[0], -1) if record["strided"] else places).swapaxes(0, 1).ravel())
         return np.concatenate(order)
 
     def _retain(self, owners: np.ndarray) -> None:
@@ -194,6 +195,8 @@ class BufferLayout:
             record["grad_stage"] = self.worker.share(("out", window, outputs), outputs * area)
         terms = len(step.operands) // step.channels + 1
         self.spare = max(self.spare, pitch(terms), (inputs + 1) * shape.area * gradients)
+        if gradients and record["strided"]:
+            self.spare = max(self.spare, 2 * shape.area + inputs * len(shape.taps) * int(record["pitch"]))
         self.addresses = max(self.addresses, terms, (max(inputs, outputs) + 1) * len(shape.taps))
 
     def _place_planes(self, image: tuple[int, int], gradients: bool) -> None:

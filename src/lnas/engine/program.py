@@ -50,8 +50,10 @@ class Program:
         self.stored = [norm for norm in trace.norms if norm.is_frozen and norm.mean is not None]
         tracked = [norm for norm in trace.norms if not norm.is_frozen and norm.mean is not None]
         self.tracked, self.stored_planes = _planes(tracked), _planes(self.stored)
-        self.means, self.vars = [norm.mean for norm in tracked], [norm.var for norm in tracked]
-        self.momenta = np.repeat([norm.momentum for norm in tracked], [len(norm.planes) for norm in tracked])
+        self.means: list[Any] = [norm.mean for norm in tracked]
+        self.vars: list[Any] = [norm.var for norm in tracked]
+        self.widths = [len(norm.planes) for norm in tracked]
+        self.momenta = np.repeat([norm.momentum for norm in tracked], self.widths)
         self.parameters: list[Any] = [*layout.weights, *self.gammas, *self.betas]
         self.modules = {index: step.module for index, step in enumerate(trace.steps) if step.module is not None}
         """What PyTorch computes, by its step."""
@@ -165,8 +167,8 @@ class Program:
         rate = (self.momenta * self.run[planes["step"]]).astype(np.float32)
         unbiased = planes["var"] * (count / np.maximum(count - 1, 1)).astype(np.float32)
         for buffers, batch in ((self.means, planes["mean"]), (self.vars, unbiased)):
-            old = _flat(buffers)
-            torch._foreach_copy_(buffers, _shaped(old + rate * (batch - old), buffers))  # type: ignore[arg-type]
+            old = torch.cat(buffers).numpy()
+            torch.split_with_sizes_copy(torch.from_numpy(old + rate * (batch - old)), self.widths, out=buffers)
         torch._foreach_add_(self.plan.counters, 1)
 
     def _view(self, name: str, first: int, channels: int, sides: Sequence[int]) -> Tensor:

@@ -43,7 +43,7 @@ STEP = _record(
     # pixel's place there (inner), each output pixel's window (origin) and each tap's offset from that.
     "inner origin taps tap_count stage area grad_stage grad_area margin span "
     # A depthwise step that is `fused` runs inside the next, and its output lives only that long.
-    "weight transposed fused direct retained"
+    "weight transposed strided fused direct retained"
 )
 
 
