@@ -6,4 +6,4 @@ trainer: {limit_train_batches: 400}
 search: {optimizer: adamw, learning_rate: 0.02, weight_decay: 0.05, clip: 0.0, label_smoothing: 0.1, valid_fraction: 0.25, image_size: 32}
 shapley: {permutations: 40, masking: 0.3}
 pnas: {blocks: 3, beam: 16, proxy_epochs: 4}
-retrain: {optimizer: muon, learning_rate: 0.01, weight_decay: 0.05, label_smoothing: 0.1}
+retrain: {optimizer: muon, learning_rate: 0.02, weight_decay: 0.05, label_smoothing: 0.1}

@@ -1,5 +1,6 @@
 """How long a run's parts will take, from timed steps."""
 
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ FORWARD = 0.4
 """The time of an evaluation, as a share of a training step's."""
 TRAINER_SECONDS = 0.002
 """What Lightning adds to a step."""
+CHECKPOINT_STEPS, FINISHING_SECONDS = 2, 15.0
+"""What a supernet's checkpoint takes, in its weight steps, and then the exports and the report."""
 
 
 def image_seconds(problem: Problem, network: Network, train: Split, recipe: Recipe) -> float:
@@ -93,11 +96,12 @@ def announce(problem: Problem, search_seconds: float) -> None:
 
 def _retraining_seconds(problem: Problem) -> float:
     recipe, sizer = problem.retraining, problem.sizer
-    train, architecture = problem.splits(recipe)[0], sizer.typical()
+    (train, valid), architecture = problem.splits(recipe), sizer.typical()
     with _unnoticed(problem.cluster.device):
         network = problem.space.network(architecture, sizer.task, sizer.size_for(architecture))
     trainings = (problem.settings.shortlist.size + bool(problem.stock)) * len(problem.settings.budget.points)
-    return image_seconds(problem, network, train, recipe) * len(train) * int(recipe.epochs) * trainings
+    images = (len(train) + FORWARD * len(valid or ())) * int(recipe.epochs) * trainings
+    return image_seconds(problem, network, train, recipe) * images + FINISHING_SECONDS * bool(problem.exports)
 
 
 class Forecast(pl.Callback):
@@ -111,10 +115,16 @@ class Forecast(pl.Callback):
         self.started = time.perf_counter()
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
-        if len(self.seconds) < TIMED_STEPS:
+        if len(self.seconds) <= TIMED_STEPS:
             self.seconds.append(time.perf_counter() - self.started)
-            if len(self.seconds) == TIMED_STEPS:
-                batches: Any = trainer.train_dataloader
-                size = min(batches.batch_size, len(batches.split))
-                images = (module.epochs - trainer.current_epoch) * int(trainer.num_training_batches) * size
-                announce(self.problem, min(self.seconds) / size * (images + self.extra(images)))
+            if len(self.seconds) > TIMED_STEPS:
+                self._announce(trainer, module.epochs - trainer.current_epoch)
+
+    def _announce(self, trainer: pl.Trainer, epochs: int) -> None:
+        batches: Any = trainer.train_dataloader
+        watched: Any = trainer.val_dataloaders
+        size = min(batches.batch_size, len(batches.split))
+        images = epochs * int(trainer.num_training_batches) * size
+        between = epochs * (CHECKPOINT_STEPS * size + FORWARD * len(watched.split if watched else ()))
+        step = statistics.median(self.seconds[1:])  # The first sets things up.
+        announce(self.problem, step / size * (images + between + self.extra(images)))

@@ -40,8 +40,8 @@ PROXY_EPOCHS = 4
 FULL_DATA, NARROWEST = 50_000, 16
 """An automatic size is the space's largest from this many images on, and never narrower than this."""
 SHORTLIST_VALIDATION = 0.1
-MUON_STEPS = 0.5
-"""As a share of the other optimisers' steps. Muon ends ahead of AdamW even so."""
+MUON_STEPS, MUON_IMAGES = 1 / 3, 5_000
+"""Muon learns few images by heart in this share of the others' steps. From this many on, it gains from every epoch."""
 
 
 @dataclass(frozen=True)
@@ -231,9 +231,11 @@ class Problem:
     def _usual_epochs(self, recipe: Recipe) -> int:
         # With uneven classes, further steps only learn the rare examples by heart.
         steps = self.space.retraining_steps * objective_of(self.task).effective_share()
+        fewest, most = self.space.retraining_epochs
         if recipe.optimizer == "muon" and self.data.modality == "images":
-            steps *= MUON_STEPS
-        return self.epochs_for(round(steps), recipe, self.space.retraining_epochs)
+            images = len(self.data.holdout(recipe.valid_fraction, recipe.subsample)[0])
+            steps, fewest = steps * MUON_STEPS, ceil(fewest * min(1, images / MUON_IMAGES))
+        return self.epochs_for(round(steps), recipe, (fewest, most))
 
     def _trainable(self, budget: Budget) -> Budget:
         if not (most := self.timetable.macs):

@@ -39,7 +39,7 @@ class Retrain(Recipe):
     """How the deployed network is sized and trained."""
 
     optimizer: Optimizer = "muon"
-    learning_rate: Positive = 0.01
+    learning_rate: Positive = 0.02
     weight_decay: NonNegative = 0.05
     label_smoothing: Fraction = 0.1
     epochs: Natural | Literal["auto"] = "auto"

@@ -96,9 +96,12 @@ class Sizer:
         self.limits = self.budget.limits / self.copies
         self.limits[MEASURED] *= self.tariff.margins
         self._sizes: dict[Architecture, Size] = {}
+        self._works: dict[tuple[Architecture, Size], np.ndarray] = {}
 
     def work(self, architecture: Architecture, size: Size) -> np.ndarray:
-        return itemise(_network(self.space, architecture, self.task, size), self.task)[0]
+        if (architecture, size) not in self._works:
+            self._works[architecture, size] = itemise(_network(self.space, architecture, self.task, size), self.task)[0]
+        return self._works[architecture, size].copy()
 
     def cost(self, architecture: Architecture, size: Size) -> Cost:
         return cost_of(self.work(architecture, size))
