@@ -1,2 +1,3 @@
 # @package _global_
-defaults: [quickstart_darts]
+# The supernet of quickstart_darts.yaml.
+space: {channels: 4, cells: 5}

@@ -16,7 +16,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lnas.benchmark import plain
+from lnas.benchmark import peers, plain
 from lnas.core.architecture import Architecture
 from lnas.core.task import Task
 from lnas.data.npz import Npz
@@ -142,31 +142,12 @@ def limit(device: torch.device) -> Iterator[Row]:
     yield {"Best rate of a large product or convolution, GFLOP/s": round(max(product, convolution) / 1e9)}
 
 
-def training(device: torch.device) -> Iterator[Row]:
-    """Whole epochs from stored images, through Lightning on our side."""
-    rng, pnas = np.random.default_rng(0), PnasSpace(blocks=3)
-    darts = Recipe(auxiliary_weight=0.4, drop_path=0.3, cutout=0.5, batch_size=96)
-    jobs: dict[str, tuple[Space, Architecture, Size, Recipe, int]] = {}
-    jobs["DARTS cell, 36 × 20"] = DartsSpace(), Architecture.parse("shapley_cifar10"), Size(36, 20), darts, 2
-    for number in (1, 2, 3):
-        jobs[f"Random PNAS candidate {number}"] = pnas, pnas.sample(rng), pnas.size, Recipe(batch_size=128), 4
-    for name, (space, architecture, size, recipe, steps) in jobs.items():
-        batch = recipe.batch_size or 0
-        total = batch * steps * (10 if device.type == "cuda" else 1)
-        images, labels = rng.integers(256, size=(total + 20, 32, 32, 3), dtype=np.uint8), np.arange(total + 20) % 10
-        with tempfile.TemporaryDirectory() as folder:
-            parts = {"train_images": images[:total], "train_labels": labels[:total]}
-            np.savez(path := Path(folder, "a.npz"), **parts, test_images=images[total:], test_labels=labels[total:])  # type: ignore[arg-type]
-            data = Npz(path=path, flip=True)
-            build = partial(space.network, architecture, data.task, size, recipe.auxiliary_weight > 0)
-        module = Classifier(build(), data.task, recipe)
-        Fitter(Cluster((device,)), batch).fit("benchmark", module, data.holdout(0)[0], None, max_epochs=3)
-        ours = statistics.mean(row["seconds"] for row in module.history[1:])
-        dataset = plain.PerImage(images[:total], labels[:total], recipe.cutout > 0)
-        usual = seconds(
-            partial(plain.train_epoch, plain.unshared(build()).to(device), dataset, batch, recipe.drop_path, device), 2
-        )
-        yield {"Network": name, "Plain ms": 1e3 * usual / total, "ms": 1e3 * ours / total, "×": round(usual / ours, 1)}
+def retraining(device: torch.device) -> Iterator[Row]:
+    return peers.retraining()
+
+
+def pretrained(device: torch.device) -> Iterator[Row]:
+    return peers.pretrained()
 
 
 def _peak(device: torch.device, compile: Compile | None) -> float:
@@ -204,7 +185,7 @@ def operators(device: torch.device) -> Iterator[Row]:
 
 
 # Memory goes first, while this process is still small enough to leave room for its children.
-PARTS = {part.__name__: part for part in (memory, supernets, training, operators, limit)}
+PARTS = {part.__name__: part for part in (memory, supernets, retraining, pretrained, operators, limit)}
 
 
 def main() -> None:
