@@ -1,10 +1,10 @@
-"""The default path beside plain eager PyTorch: `python -m lnas.benchmark.speed [--device cuda] [part ...]`."""
+"""The default path on a CPU beside other ways: `python -m lnas.benchmark.speed [part ...]`."""
 
 import argparse
 import multiprocessing
 import re
 import statistics
-import tempfile
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,24 +17,17 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lnas.benchmark import peers, plain
-from lnas.core.architecture import Architecture
 from lnas.core.task import Task
-from lnas.data.npz import Npz
 from lnas.engine.executor import Compile, Executor
 from lnas.nn.cost import count
 from lnas.report.text import table
 from lnas.runs import terminal
-from lnas.spaces.base import Size, Space
+from lnas.spaces.base import Space
 from lnas.spaces.darts import DartsSpace
 from lnas.spaces.gnn import GraphSpace
 from lnas.spaces.mobilenet import MobileSpace
 from lnas.spaces.nb201 import NB201Space
-from lnas.spaces.pnas import PnasSpace
 from lnas.tasks import objective_of
-from lnas.training.classifier import Classifier
-from lnas.training.cluster import Cluster
-from lnas.training.fitting import Fitter
-from lnas.training.recipe import Recipe
 from lnas.training.shapley import Shapley
 
 Row = dict[str, Any]
@@ -67,7 +60,7 @@ PAPER = CASES["DARTS, the paper's size"]
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    """The median after a warm-up call. `work` must wait for the device."""
+    """The median after a warm-up call."""
     times = []
     for _ in range(repeats + 1):
         started = time.perf_counter()
@@ -79,10 +72,10 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
 class Bench:
     """A supernet's weight step and scoring, on either path. `compile=None` is plain PyTorch."""
 
-    def __init__(self, case: Case, device: torch.device, compile: Compile | None) -> None:
+    def __init__(self, case: Case, compile: Compile | None) -> None:
         torch.manual_seed(0)
-        self.case, self.device, self.task = case, device, Task(case.shape, CLASSES)
-        self.supernet = case.space.supernet(self.task).to(device)
+        self.case, self.task = case, Task(case.shape, CLASSES)
+        self.supernet = case.space.supernet(self.task)
         self.network = self.supernet.network if compile is not None else plain.unshared(self.supernet.network)
         self.executor = None if compile is None else Executor(self.network, compile)
         self.step = plain.stepper(list(self.network.parameters()))
@@ -90,9 +83,9 @@ class Bench:
 
     def batch(self, size: int) -> tuple[Any, torch.Tensor]:
         if self.case.space.modality == "images":
-            return torch.rand(size, *self.case.shape, device=self.device), torch.randint(10, (size,)).to(self.device)
+            return torch.rand(size, *self.case.shape), torch.randint(10, (size,))
         graph = torch.rand(NODES, *self.case.shape), torch.randint(NODES, (2, LINKS)), torch.arange(NODES)
-        return tuple(part.to(self.device) for part in graph), torch.randint(10, (NODES,)).to(self.device)
+        return graph, torch.randint(10, (NODES,))
 
     def weight_step(self, inputs: Any, labels: torch.Tensor) -> float:
         gates = self.supernet.gates()
@@ -106,7 +99,7 @@ class Bench:
         if self.executor is None:
             with torch.no_grad():
                 for gone in range(coalitions):
-                    gates = supernet.gates() * torch.from_numpy((places >= gone)[supernet.owners]).to(self.device)
+                    gates = supernet.gates() * torch.from_numpy((places >= gone)[supernet.owners])
                     self.worth(self.network.eval()(inputs, gates.unbind()), labels, 0).item()
             self.network.train()
             return
@@ -116,12 +109,12 @@ class Bench:
                 self.worth(logits(places >= gone), labels).item()
 
 
-def supernets(device: torch.device) -> Iterator[Row]:
+def supernets() -> Iterator[Row]:
     for name, case in CASES.items():
-        step_batch, plain_batch = (256, 1024) if device.type == "cuda" and case == PAPER else case[2:]
+        step_batch, plain_batch = case[2:]
         times = {}
         for path, compile in (("plain", None), ("lnas", "auto")):
-            bench = Bench(case, device, compile)  # type: ignore[arg-type]
+            bench = Bench(case, compile)  # type: ignore[arg-type]
             size = plain_batch if compile is None or plain_batch == 1 else Shapley().batch_size
             coalitions = 1 if compile is None else 1 + round(REMOVED * len(bench.supernet.players))
             step = seconds(partial(bench.weight_step, *bench.batch(step_batch))) / step_batch
@@ -129,40 +122,30 @@ def supernets(device: torch.device) -> Iterator[Row]:
         row: Row = {"Supernet": name}
         for work, usual, ours in zip(("Step", "Scored"), times["plain"], times["lnas"], strict=True):
             row |= {f"{work}, plain ms": 1e3 * usual, f"{work}, ms": 1e3 * ours, f"{work} ×": round(usual / ours, 1)}
-        arithmetic = 3 * 2 * count(bench.network.cpu(), bench.task).macs
+        arithmetic = 3 * 2 * count(bench.network, bench.task).macs
         yield row | {"Step GFLOP/s": round(arithmetic / times["lnas"][0] / 1e9) if len(case.shape) > 1 else None}
 
 
-def limit(device: torch.device) -> Iterator[Row]:
-    matrix = torch.rand(2048, 2048, device=device)
-    weight, images = torch.rand(256, 256, 3, 3, device=device), torch.rand(32, 256, 32, 32, device=device)
+def limit() -> Iterator[Row]:
+    matrix = torch.rand(2048, 2048)
+    weight, images = torch.rand(256, 256, 3, 3), torch.rand(32, 256, 32, 32)
     images = images.contiguous(memory_format=torch.channels_last)
     product = 2 * 2048**3 / seconds(lambda: (matrix @ matrix)[0, 0].item())
     convolution = 2 * weight.numel() * 32**3 / seconds(lambda: F.conv2d(images, weight, padding=1)[0, 0, 0, 0].item())
     yield {"Best rate of a large product or convolution, GFLOP/s": round(max(product, convolution) / 1e9)}
 
 
-def retraining(device: torch.device) -> Iterator[Row]:
-    return peers.retraining()
-
-
-def pretrained(device: torch.device) -> Iterator[Row]:
-    return peers.pretrained()
-
-
-def _peak(device: torch.device, compile: Compile | None) -> float:
-    bench = Bench(PAPER, device, compile)
+def _peak(compile: Compile | None) -> float:
+    bench = Bench(PAPER, compile)
     bench.weight_step(*bench.batch(256))
     bench.score(*bench.batch(1024 if compile is None else Shapley().batch_size), 2)
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated() / 2**30
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
 
 
-def memory(device: torch.device) -> Iterator[Row]:
+def memory() -> Iterator[Row]:
     """Each path in a fresh process: a weight step of 256 images, then scoring."""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        usual, ours = (pool.apply(_peak, (device, compile)) for compile in (None, "auto"))
+        usual, ours = (pool.apply(_peak, (compile,)) for compile in (None, "auto"))
     yield {"Peak memory, plain GiB": usual, "GiB": ours, "Share": ours / usual}
 
 
@@ -174,9 +157,9 @@ class _Counter(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-def operators(device: torch.device) -> Iterator[Row]:
+def operators() -> Iterator[Row]:
     for name, compile in {"Plain": None, "Eager, with skipping and reuse": False, "Default": "auto"}.items():
-        bench = Bench(PAPER, device, compile)  # type: ignore[arg-type]
+        bench = Bench(PAPER, compile)  # type: ignore[arg-type]
         coalitions = 1 + round(REMOVED * len(bench.supernet.players))
         bench.score(*bench.batch(2), 1)
         with _Counter() as counter:
@@ -185,18 +168,23 @@ def operators(device: torch.device) -> Iterator[Row]:
 
 
 # Memory goes first, while this process is still small enough to leave room for its children.
-PARTS = {part.__name__: part for part in (memory, supernets, retraining, pretrained, operators, limit)}
+PARTS = {part.__name__: part for part in (memory, supernets, peers.retraining, peers.pretrained, operators, limit)}
+
+
+def _shown(rows: Iterator[Row]) -> Iterator[Row]:
+    """A part may take half an hour."""
+    for row in rows:
+        print(row, file=sys.stderr, flush=True)
+        yield row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}")
     arguments = parser.parse_args()
     terminal.set_up_logging()
-    device = torch.device("cuda", arguments.device.index or 0) if arguments.device.type == "cuda" else arguments.device
     for name in arguments.parts or PARTS:
-        print(table(list(PARTS[name](device))), end="\n\n", flush=True)
+        print(table(list(_shown(PARTS[name]()))), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":
