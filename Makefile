@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint installs
+.PHONY: demo test lint installs gpu
 
 demo: .venv/.lnas
 	$(BIN)/python -m lnas.run
@@ -14,6 +14,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu: .venv/.dev
+	$(BIN)/python -m lnas.benchmark.gpu
+	$(BIN)/python -m pytest -q tests/gpu tests/engine/test_capture.py
 
 installs: .venv/.dev
 	.ci/installs

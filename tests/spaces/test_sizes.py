@@ -66,11 +66,16 @@ def test_pnas_levels_offer_the_papers_numbers_of_blocks():
 @pytest.mark.parametrize("space", [DartsSpace(), PnasSpace()])
 def test_no_image_costs_much_more_than_a_larger_one(space):
     cell, costs = Architecture.parse("darts_v2" if space.name == "darts" else "pnasnet5"), []
-    for side in (32, 40, 41, 64, 80, 81, 95, 96, 160, 161, 224):
+    for side in (32, 40, 41, 48, 49, 64, 95, 96, 97, 160, 224):
         task = Task((3, side, side), ("a", "b"))
         costs.append(count(space.network(cell, task, Size(16, 5)), task).macs)
     assert max(costs) < 2.5 * costs[-1]
     assert costs[6] == pytest.approx(costs[7], rel=0.05)
+
+
+def test_the_stem_leaves_small_images_whole_and_brings_others_to_24_pixels():
+    sides = (32, 40, 41, 48, 49, 96, 97, 512)
+    assert [stem_halvings("auto", Task((3, side, side), ("a", "b"))) for side in sides] == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_the_stem_leaves_a_thin_image_its_height():

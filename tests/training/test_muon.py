@@ -1,9 +1,16 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from lnas.data.npz import Npz
+from lnas.methods.problem import Problem
+from lnas.methods.settings import Retrain, Settings
+from lnas.spaces.darts import DartsSpace
+from lnas.training.cluster import Cluster
+from lnas.training.store import Store
 from lnas.training.muon import orthogonalised
 from lnas.training.recipe import Recipe
 
@@ -59,3 +66,16 @@ def test_a_restored_state_goes_on_exactly():
     restored.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     step([optimizer], weights, 1), step([restored], twins, 1)
     assert all(map(torch.equal, weights, twins))
+
+
+@pytest.mark.parametrize(
+    ("images", "optimizer", "epochs"), [(1280, "adamw", 60), (1280, "muon", 20), (3840, "muon", 16), (6400, "muon", 20)]
+)
+def test_automatic_epochs_are_fewer_only_on_few_images(tmp_path, images, optimizer, epochs):
+    rng = np.random.default_rng(0)
+    pixels, labels = rng.integers(256, size=(images + 20, 4, 4, 3), dtype=np.uint8), np.arange(images + 20) % 2
+    parts = {"train_images": pixels[20:], "train_labels": labels[20:], "test_images": pixels[:20]}
+    np.savez(tmp_path / "a.npz", **parts, test_labels=labels[:20])
+    settings = Settings(retrain=Retrain(optimizer=optimizer, valid_fraction=0))
+    problem = Problem(Npz(tmp_path / "a.npz"), DartsSpace(), settings, Store(tmp_path, Cluster()))
+    assert problem.retraining.epochs == epochs

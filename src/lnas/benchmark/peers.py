@@ -16,6 +16,7 @@ from lnas.core.architecture import Architecture
 from lnas.core.task import Task
 from lnas.engine.executor import Executor
 from lnas.methods.settings import Retrain
+from lnas.nn.cost import count
 from lnas.nn.network import Network
 from lnas.spaces.base import Size, Space
 from lnas.spaces.budget import Budget
@@ -33,9 +34,8 @@ Work = Callable[[nn.Module, Callable[[], Tensor]], Callable[[], object]]
 """From a model and a call of it, to what is timed."""
 
 CLASSES, BATCH, ROUNDS = tuple("0123456789"), 64, 5
-HOPELESS = 2.0
-"""Where eager bfloat16 takes this many times as long as float32, the CPU emulates it, and it is not compiled too."""
-CELL_SIZES = (Size(12, 3), Size(24, 5), Size(36, 8))
+CELL_SIZES = (Size(12, 3), Size(24, 5), Size(48, 3))
+"""They are shallow because `torch.compile` takes about half a minute for each cell."""
 NB201 = "|nor_conv_3x3~0|+|nor_conv_3x3~0|nor_conv_3x3~1|+|skip_connect~0|nor_conv_3x3~1|nor_conv_1x1~2|"
 TIMM = ("mobilenetv2_100", "mobilenetv3_large_100", "efficientnet_b0")
 TIMM_SIDE = 96
@@ -56,7 +56,7 @@ def pretrained() -> Iterator[Row]:
     task = Task((3, TIMM_SIDE, TIMM_SIDE), CLASSES)
     for name in TIMM:
         space = PretrainedSpace(model=name, sides=(TIMM_SIDE,), frozen=0)
-        whole = space.encode(TIMM_SIDE, 0, [bundle.units for bundle in space.bundles])
+        whole = space.encode(TIMM_SIDE, len(space.stops) - 1, [bundle.units for bundle in space.bundles])
         for title, work in (("fine-tuning", _step), ("scoring", _scoring)):
             torch.manual_seed(0)
             model = timm.create_model(name, num_classes=len(CLASSES))
@@ -64,6 +64,7 @@ def pretrained() -> Iterator[Row]:
             if hasattr(model, "act2"):
                 model.conv_head, model.classifier = nn.Identity(), nn.Linear(model.num_features, len(CLASSES))
             network = space.network(whole, task, space.largest)
+            assert count(network, task).params == sum(weight.numel() for weight in model.parameters())
             yield {"Model": f"{name}, {title}", **race(network, model, work, TIMM_SIDE)}
 
 
@@ -78,7 +79,7 @@ def race(network: Network, model: nn.Module, work: Work, side: int) -> Row:
     paths["Compiled"] = work(model, lambda: compiled(packed))
     half = work(model, partial(_in_bfloat16, model, packed))
     probe = _medians({"half": half, "full": paths["Eager"]}, 1)
-    if probe["half"] < HOPELESS * probe["full"]:
+    if probe["half"] < probe["full"]:  # Otherwise the CPU emulates bfloat16, and compiling does not change that.
         paths |= {"Eager, bfloat16": half, "Compiled, bfloat16": work(model, partial(_in_bfloat16, compiled, packed))}
     times = _medians(paths, ROUNDS)
     times.setdefault("Eager, bfloat16", probe["half"])
@@ -90,9 +91,9 @@ def _networks() -> Iterator[tuple[str, Space, Architecture, Size, int]]:
     rng, mobile, device = np.random.default_rng(0), MobileSpace(), DeviceSpace()
     cases: list[tuple[Space, Architecture, tuple[Size, ...], int]] = [
         (DartsSpace(), Architecture.parse("darts_v2"), CELL_SIZES, 32),
-        (PnasSpace(), Architecture.parse("pnasnet5"), (Size(12, 3), Size(24, 4), Size(36, 6)), 32),
+        (PnasSpace(), Architecture.parse("pnasnet5"), (Size(12, 3), Size(24, 3), Size(48, 3)), 32),
         (DenseSpace(), DenseSpace().sample(rng), CELL_SIZES, 32),
-        (NB201Space(), Architecture.parse(NB201), (Size(8, 3), Size(16, 6), Size(32, 6)), 32),
+        (NB201Space(), Architecture.parse(NB201), (Size(8, 3), Size(16, 6), Size(32, 3)), 32),
         (mobile, mobile.sample(rng), (Size(8, 7), Size(16, 12), mobile.largest), 64),
     ]
     for space, architecture, sizes, side in cases:

@@ -61,9 +61,9 @@ def objects_of(
     )
     budget = values.get("budget")
     is_for_device = isinstance(budget, dict) and any(budget.get(name) for name in FOR_A_DEVICE)
-    is_for_device &= getattr(data, "modality", "images") == "images"
-    space = space or (chosen and chosen.space) or ("device" if is_for_device else None)
-    usual = _usual_in(str(getattr(space, "name", space or "darts")).lower())
+    usual_space = "gnn" if getattr(data, "modality", None) == "graphs" else "device" if is_for_device else "darts"
+    space = space or (chosen and chosen.space) or usual_space
+    usual = _usual_in(str(getattr(space, "name", space)).lower())
     sections = {name: own for name, own in usual.items() if name in _SETTINGS_BY_SPACE and _is_dict(values, name)}
     values |= {name: own | values.get(name, {}) for name, own in sections.items()}
     objects = {"callbacks": values.pop("callbacks"), "logger": values.pop("logger"), "settings": _settings(values)}
@@ -75,7 +75,6 @@ def objects_of(
     elif method is None:
         method = "divs_evolution" if str(getattr(space, "name", space)).lower() == "device" else "shapley"
     objects["method"] = _method(method, usual)
-    space = space or ("darts" if objects["data"].modality == "images" else "gnn")
     return objects | {"space": _space(space, objects["method"])}
 
 
