@@ -10,9 +10,9 @@ from lnas.methods.problem import Problem
 from lnas.methods.settings import Retrain, Settings
 from lnas.spaces.darts import DartsSpace
 from lnas.training.cluster import Cluster
-from lnas.training.store import Store
 from lnas.training.muon import orthogonalised
 from lnas.training.recipe import Recipe
+from lnas.training.store import Store
 
 RECIPE = Recipe(optimizer="muon", learning_rate=0.01, weight_decay=0.5)
 
