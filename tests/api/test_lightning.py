@@ -52,7 +52,8 @@ def test_callbacks_and_one_logger_follow_both_stages(data, tmp_path):
     assert watcher.seen[-1][1] == pytest.approx(result.valid)
     columns = logged(tmp_path / "logs/lightning_logs/version_0/metrics.csv")
     assert columns["search/learning_rate"] == pytest.approx(0.01 * (1 + np.cos(np.pi * np.arange(4) / 4)))
-    assert columns["lr-AdamW"] == pytest.approx([0.02, 0.01, 0.01, 0.0075, 0.0025])
+    assert columns["lr-AdamW"] == pytest.approx([0.02, 0.01])
+    assert columns["lr-Muon"] == pytest.approx([0.02, 0.015, 0.005])
     row = result.shapley_values.iloc[0]
     assert columns[f"search/shapley_value/cell_0_1/{row.operation}"] == pytest.approx([row.value])
     assert sorted(v[0] for name, v in columns.items() if "/alpha/" in name) == pytest.approx(sorted(result.alpha))

@@ -89,7 +89,7 @@ def test_a_rare_class_is_found_although_its_examples_were_learnt_by_heart(tmp_pa
     noise = rng.normal(0, 40, (2400, 8, 8, 3))
     images = (110 + 9 * labels[:, None, None, None] + noise).clip(0, 255).astype(np.uint8)
     data = lnas.Arrays(images[:200], labels[:200], valid=(images[200:400], labels[200:400]), shift=0, batch_size=32)
-    retrain = {"epochs": 25, "channels": 8, "cells": 3}
+    retrain = {"epochs": 25, "channels": 8, "cells": 3, "optimizer": "adamw", "learning_rate": 0.01}
     result = tiny_search(data, method=None, architecture=samples.NATS_CELLS[0], retrain=retrain, export={"onnx": False})
     unseen, truth = torch.from_numpy(images[400:]).permute(0, 3, 1, 2) / 255, labels[400:]
     predicted = result.predict(unseen)
