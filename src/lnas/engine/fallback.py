@@ -10,7 +10,7 @@ from pytorch_lightning.utilities.seed import isolate_rng
 from torch import Tensor, nn
 
 from lnas.engine.memory import saved_for_backward
-from lnas.engine.trace import UntraceableError, Value, require
+from lnas.engine.trace import UntraceableError, Value, lacking, require
 from lnas.engine.trust import module_doubt
 from lnas.nn.cell import Layer
 from lnas.nn.network import Network
@@ -66,8 +66,8 @@ class Fallback:
                     output = forward(*arguments, **named)
                 except UntraceableError as error:
                     reason = str(error)
-                except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
-                    reason = f"something that the tape has no step for ({error})"
+                except (AttributeError, TypeError) as error:
+                    reason = lacking(error)
                 else:
                     if is_simple:
                         self.inputs[module] = arguments[0].shape[1:]

@@ -16,7 +16,7 @@ from lnas.engine.lanes import LANES
 from lnas.engine.layout import BufferLayout
 from lnas.engine.memory import TRANSIENT, Footprint
 from lnas.engine.tape import DENSE, DEPTHWISE
-from lnas.engine.trace import Trace, UntraceableError, gate
+from lnas.engine.trace import Trace, UntraceableError, gate, lacking
 from lnas.engine.trust import doubt, located
 from lnas.nn.network import Network
 
@@ -46,15 +46,16 @@ class Plan:
         self.network, self.fallback = network, Fallback(network)
         norms = [module for module in network.layers.modules() if isinstance(module, nn.BatchNorm2d)]
         counters = [norm.num_batches_tracked for norm in norms]
-        apart, known = frozenset[int](), 0
+        apart = frozenset[int]()
         while True:
-            self.trace = Trace(batch_statistics, apart)
+            self.trace, known = Trace(batch_statistics, apart), len(self.fallback.reasons)
             self.results = self._record(shape, gated, counters)
-            if known == len(self.fallback.reasons) and not self.trace.clashes:
+            if len(self.fallback.reasons) > known:
+                apart = frozenset()  # Norms go by their place, which a module that leaves the tape shifts.
+            elif self.trace.clashes:
+                apart |= self.trace.clashes
+            else:
                 break
-            # Norms go by their place, which a module that leaves the tape shifts.
-            apart = apart | self.trace.clashes if known == len(self.fallback.reasons) else frozenset()
-            known = len(self.fallback.reasons)
         self._require_gain()
         tracked = {id(norm.mean) for norm in self.trace.norms if norm.mean is not None and not norm.is_frozen}
         self.counters: list[Any] = [norm.num_batches_tracked for norm in norms if id(norm.running_mean) in tracked]
@@ -112,8 +113,8 @@ class Plan:
             with self.fallback.tracing():
                 features: Any = network.features((image, image), gates)
             return [value.copy() for value in features]
-        except (AttributeError, TypeError) as error:  # The symbolic image lacks most of what a tensor can do.
-            raise UntraceableError(f"something that the tape has no step for ({error})") from error
+        except (AttributeError, TypeError) as error:
+            raise UntraceableError(lacking(error)) from error
         finally:
             for counter, count in counts:
                 counter.copy_(count)

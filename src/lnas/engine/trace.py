@@ -91,6 +91,11 @@ class Trace:
         return self.fresh(channels, window.output)
 
 
+def lacking(error: AttributeError | TypeError) -> str:
+    """The symbolic image lacks most of what a tensor can do."""
+    return f"something that the tape has no step for ({error})"
+
+
 def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise UntraceableError(otherwise)
@@ -129,9 +134,8 @@ class Value:
     def through(self, module: nn.Module, shape: Sequence[int]) -> "Value":
         window = Window(self.sides, _pair(shape[1:]))
         output = self.trace.emit(COPY, self.copy().plain(), shape[0], window, module=module)
-        self.trace.read.update(
-            output.plain()["plane"].tolist()
-        )  # No sweep takes its statistics, so a norm needs a copy.
+        # No sweep takes its statistics, so a norm needs a copy.
+        self.trace.read.update(output.plain()["plane"].tolist())
         return output
 
     def of(self, term: np.ndarray) -> "Value":
